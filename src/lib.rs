@@ -1,0 +1,3 @@
+//! A Kubernetes controller runtime.
+
+mod wire;

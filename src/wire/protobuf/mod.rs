@@ -1,0 +1,3 @@
+//! Kubernetes protobuf messages, decoded into the types that JSON decodes into.
+
+pub(crate) mod fields;
