@@ -1,1 +1,45 @@
-//! A private Kubernetes control plane for tests.
+//! A private Kubernetes control plane for tests, and a proxy that breaks the network in front of it.
+//!
+//! ```no_run
+//! use k8s_openapi::api::core::v1::ConfigMap;
+//! use kube::Api;
+//! use kubeloop_testkit::{ControlPlane, Fault, Request};
+//!
+//! # async fn test() -> Result<(), Box<dyn std::error::Error>> {
+//! let plane = ControlPlane::shared().await?;
+//! plane.create_namespace("outage").await?;
+//!
+//! let proxy = plane.proxy().await;
+//! let maps = Api::<ConfigMap>::namespaced(proxy.client(), "outage");
+//! let outage = proxy.inject(Request::is_list, Fault::Refuse);
+//! assert!(maps.list(&Default::default()).await.is_err());
+//! drop(outage);
+//! assert!(maps.list(&Default::default()).await.is_ok());
+//! # Ok(()) }
+//! ```
+//!
+//! # Where the servers come from
+//!
+//! `etcd` and `kube-apiserver` are each taken from the first of these that has them:
+//!
+//! 1. The file named by `TEST_ASSET_ETCD` or `TEST_ASSET_KUBE_APISERVER`.
+//! 2. The folder named by `KUBEBUILDER_ASSETS`.
+//! 3. `kubeloop-testkit` in the user's cache folder: `XDG_CACHE_HOME`, or else `~/.cache`.
+//!
+//! The cache is filled on first use: from conda-forge if `micromamba`, `mamba` or `conda` is on the path,
+//! and otherwise from the official envtest archive, with `curl` and `tar`. Linux and macOS only.
+
+mod binaries;
+mod error;
+mod garbage;
+mod kubeconfig;
+mod plane;
+mod process;
+mod proxy;
+mod wait;
+
+pub use error::Error;
+pub use garbage::GarbageCollector;
+pub use plane::{Backup, ControlPlane};
+pub use proxy::{Fault, Gap, Injected, Proxy, Request};
+pub use wait::{Outcome, eventually};

@@ -1,0 +1,82 @@
+use std::{fmt, io, path::PathBuf, process::ExitStatus};
+
+/// Why a control plane could not do what was asked.
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// An environment variable names a binary that is not there.
+    #[error("{variable} is set to {}, which is not a file", path.display())]
+    MissingBinary {
+        /// The variable's name.
+        variable: &'static str,
+        /// Its value.
+        path: PathBuf,
+    },
+    /// The binaries were not found, and no way to install them worked.
+    #[error(
+        "cannot install etcd and kube-apiserver:\n{reason}\n\
+         Install micromamba, or curl and tar, or set KUBEBUILDER_ASSETS to a folder that holds both binaries."
+    )]
+    Install {
+        /// What was tried, and how each attempt ended.
+        reason: String,
+    },
+    /// A server ended before it was ready.
+    #[error("{server} ended ({status}). Its log ends with:\n{log}")]
+    Exited {
+        /// The server's name.
+        server: &'static str,
+        /// How it ended.
+        status: ExitStatus,
+        /// The last lines that it wrote.
+        log: String,
+    },
+    /// Something did not become ready in time.
+    #[error("timed out waiting for {what}: {reason}")]
+    Timeout {
+        /// What was awaited.
+        what: String,
+        /// The last answer, and for a server the last lines of its log.
+        reason: String,
+    },
+    /// A file, socket or process could not be used.
+    #[error("cannot {action}: {source}")]
+    Io {
+        /// What was being done.
+        action: String,
+        /// The system's error.
+        source: io::Error,
+    },
+    /// A request to etcd or the API server failed.
+    #[error("cannot {action}: {source}")]
+    Request {
+        /// What was being done.
+        action: String,
+        /// The client's error.
+        source: Box<kube::Error>,
+    },
+}
+
+// Tests show errors through `unwrap` and `?`, where a derived `Debug` would put a whole log on one line.
+impl fmt::Debug for Error {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, formatter)
+    }
+}
+
+/// Says what was being done when an error came.
+pub(crate) trait During<T> {
+    fn during(self, action: impl Into<String>) -> Result<T, Error>;
+}
+
+impl<T> During<T> for io::Result<T> {
+    fn during(self, action: impl Into<String>) -> Result<T, Error> {
+        self.map_err(|source| Error::Io { action: action.into(), source })
+    }
+}
+
+impl<T> During<T> for kube::Result<T> {
+    fn during(self, action: impl Into<String>) -> Result<T, Error> {
+        self.map_err(|source| Error::Request { action: action.into(), source: Box::new(source) })
+    }
+}
