@@ -1,0 +1,3 @@
+module protobuf-table
+
+go 1.24
