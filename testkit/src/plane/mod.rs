@@ -197,7 +197,7 @@ impl ControlPlane {
         Ok(())
     }
 
-    /// Makes etcd forget all versions but the current one.
+    /// Makes etcd forget all versions but the current one. Otherwise that happens once a day.
     ///
     /// The API server's own cache serves old lists and continue tokens for up to 15 seconds more, and old
     /// watches until it restarts. For a 410 on demand, see [`Proxy::gap`].

@@ -136,11 +136,22 @@ impl Proxy {
     /// Applies `fault` to the requests that `matches` picks, open and new, until the guard is dropped.
     ///
     /// Rules add up, oldest first. A request that one refuses or answers does not meet the later ones.
+    ///
+    /// # Panics
+    ///
+    /// If a [`Fault::Respond`] has a status or content type that HTTP cannot carry.
     pub fn inject(
         &self,
         matches: impl Fn(&Request) -> bool + Send + Sync + 'static,
         fault: Fault,
     ) -> Injected {
+        if let Fault::Respond { status, content_type, .. } = &fault {
+            assert!((200..1000).contains(status), "{status} is not a final HTTP status");
+            assert!(
+                http::HeaderValue::from_str(content_type).is_ok(),
+                "{content_type:?} is not a content type"
+            );
+        }
         self.shared.rules.add(matches, fault).0
     }
 

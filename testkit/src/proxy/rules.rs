@@ -99,7 +99,13 @@ impl Rules {
             }
             match rule.fault {
                 Fault::Expire if !request.is_resumed_watch() => {}
-                Fault::Refuse | Fault::Respond { .. } => {
+                Fault::Refuse => {
+                    // Marks the exchange as over, so that a rule added right now does not meet it.
+                    cut.cancel();
+                    hits.push(rule.hit());
+                    break;
+                }
+                Fault::Respond { .. } => {
                     hits.push(rule.hit());
                     break;
                 }
