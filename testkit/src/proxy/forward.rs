@@ -42,7 +42,7 @@ pub(super) async fn forward(
             Fault::HoldRequest => rule.ended.cancelled().await,
             Fault::Expire => head.uri = exchange.request.path_and_query_at_version("1").parse()?,
             Fault::JsonOnly => {
-                drop(head.headers.insert(header::ACCEPT, json_only(exchange.request.accept())?))
+                head.headers.insert(header::ACCEPT, json_only(exchange.request.accept())?);
             }
             Fault::Respond { status, content_type, body } => {
                 let response =

@@ -64,7 +64,7 @@ impl Rules {
             limit: AtomicUsize::new(usize::MAX),
         });
         let mut state = self.0.lock();
-        let mut matched = Vec::new();
+        let mut caught = Vec::new();
         for exchange in state.open.iter().filter_map(Weak::upgrade) {
             if exchange.cut.is_cancelled() || !(rule.matches)(&exchange.request) {
                 continue;
@@ -76,15 +76,15 @@ impl Rules {
                 }
                 Fault::Hold | Fault::Delay(_) | Fault::CutAfter(_) => exchange.hits.lock().push(rule.hit()),
                 Fault::LoseReply if exchange.request.status().is_none() => {
-                    exchange.hits.lock().push(rule.hit())
+                    exchange.hits.lock().push(rule.hit());
                 }
                 Fault::Respond { .. } | Fault::Expire if exchange.request.is_watch() => exchange.cut.cancel(),
                 _ => {}
             }
-            matched.push(exchange.request.clone());
+            caught.push(exchange.request.clone());
         }
         state.rules.push(rule.clone());
-        (Injected(rule), matched)
+        (Injected(rule), caught)
     }
 
     pub(super) fn admit(&self, request: Request, cut: CancellationToken) -> Arc<Exchange> {
