@@ -1,3 +1,51 @@
 //! Requests, framing, and bytes to identity, metadata or a typed object.
 
+mod buffer;
+mod decode;
+mod events;
+mod header;
+mod json;
+mod key;
+mod kind;
+mod page;
 mod protobuf;
+mod request;
+mod selector;
+pub(crate) mod version;
+
+pub(crate) use decode::{Decoder, Encoding, decode_metadata};
+pub(crate) use events::{Event, Events};
+pub(crate) use header::Header;
+pub use key::Key;
+pub(crate) use kind::Kind;
+pub use kind::Object;
+pub(crate) use page::{Page, PageEnd};
+pub(crate) use request::{Call, Reply, Response};
+pub(crate) use selector::{Labels, Selector};
+
+/// The largest object, watch event or write reply. etcd stores 1.5 MiB by default and advises
+/// against more than 8; JSON and `managedFields` make that a few times larger.
+pub(crate) const OBJECT_LIMIT: usize = 32 << 20;
+
+/// Why bytes from the server cannot be read. It never quotes them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Malformed {
+    #[error("the answer is not valid JSON")]
+    Json,
+    #[error("the answer is not valid protobuf")]
+    Protobuf,
+    #[error("the answer is neither JSON nor protobuf; is a proxy answering in the server's place?")]
+    ContentType,
+    #[error("an object is larger than the limit of {} MiB", OBJECT_LIMIT >> 20)]
+    TooLarge,
+    #[error("the answer ends early")]
+    Truncated,
+    #[error("the answer lacks {0}")]
+    Lacks(&'static str),
+}
+
+impl From<protobuf::fields::Malformed> for Malformed {
+    fn from(_: protobuf::fields::Malformed) -> Self {
+        Self::Protobuf
+    }
+}

@@ -1,0 +1,182 @@
+//! What one subscriber has not been given yet: exact up to a limit, merged by object past it.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use foldhash::HashMap;
+
+use crate::{Cached, Key};
+
+/// A change to one object, under one UID.
+pub(crate) struct Delta<K> {
+    /// What the subscriber believes. There is none for an add.
+    pub(crate) before: Option<Cached<K>>,
+    /// The new version or, for a delete, the last that is known.
+    pub(crate) latest: Cached<K>,
+    /// Set for a delete: whether it was observed rather than inferred.
+    pub(crate) gone: Option<bool>,
+    /// It stands for several changes, and `before` and `latest` do not show what happened between.
+    pub(crate) merged: bool,
+    /// The cache's count of changes, once this one was made.
+    pub(crate) sequence: u64,
+}
+
+pub(crate) enum Notice<K> {
+    Changed(Delta<K>),
+    Synced,
+    Lagged,
+}
+
+/// The merged changes under one name: the end of one object, then the state of its successor.
+struct Merged<K> {
+    deleted: Option<Delta<K>>,
+    current: Option<Delta<K>>,
+}
+
+/// Notices leave in this order: `Lagged`, the merged ones by position, the exact ones.
+pub(super) struct Backlog<K> {
+    limit: usize,
+    exact: VecDeque<Delta<K>>,
+    merged: BTreeMap<u64, Merged<K>>,
+    /// Where each key is in `merged`. Only merging needs it, so it is built then.
+    positions: HashMap<Key, u64>,
+    next_position: u64,
+    /// `Synced` is owed once everything before this position has been given.
+    synced_at: Option<u64>,
+    owes_lagged: bool,
+}
+
+impl<K> Backlog<K> {
+    pub(super) fn new(limit: usize) -> Self {
+        let (exact, merged, positions) = Default::default();
+        Self { limit, exact, merged, positions, next_position: 0, synced_at: None, owes_lagged: false }
+    }
+
+    /// Gives a new subscriber the current objects, which do not count against its limit.
+    pub(super) fn start(&mut self, objects: impl Iterator<Item = Cached<K>>, sequence: u64) {
+        let added = |latest| Delta { before: None, latest, gone: None, merged: false, sequence };
+        self.merged = (0..).zip(objects.map(|object| Merged { deleted: None, current: Some(added(object)) })).collect();
+        self.next_position = self.merged.len() as u64;
+        self.synced_at = Some(self.next_position);
+    }
+
+    pub(super) fn push(&mut self, delta: Delta<K>) {
+        self.exact.push_back(delta);
+        if self.exact.len() > self.limit {
+            self.owes_lagged = true;
+            if self.positions.is_empty() {
+                let keys = self.merged.iter().filter_map(|(at, merged)| Some((merged.key()?.clone(), *at)));
+                self.positions = keys.collect();
+            }
+            while let Some(delta) = self.exact.pop_front() {
+                self.merge(delta);
+            }
+        }
+    }
+
+    pub(super) fn pop(&mut self) -> Option<Notice<K>> {
+        if std::mem::take(&mut self.owes_lagged) {
+            return Some(Notice::Lagged);
+        }
+        let first = self.merged.first_entry();
+        if self.synced_at.take_if(|at| first.as_ref().is_none_or(|first| first.key() >= at)).is_some() {
+            return Some(Notice::Synced);
+        }
+        let Some(mut first) = first else { return self.exact.pop_front().map(Notice::Changed) };
+        let delta = first.get_mut().deleted.take().or_else(|| first.get_mut().current.take())?;
+        if first.get().current.is_none() {
+            first.remove();
+            self.positions.remove(delta.latest.key());
+            if self.positions.is_empty() {
+                self.positions.shrink_to_fit();
+            }
+        }
+        Some(Notice::Changed(delta))
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.exact.is_empty() && self.merged.is_empty() && self.synced_at.is_none() && !self.owes_lagged
+    }
+
+    pub(super) fn is_lagging(&self) -> bool {
+        self.owes_lagged || !self.positions.is_empty()
+    }
+
+    fn merge(&mut self, mut delta: Delta<K>) {
+        let key = delta.latest.key().clone();
+        let position = *self.positions.entry(key.clone()).or_insert(self.next_position);
+        self.next_position += 1;
+        let merged = self.merged.entry(position).or_insert(Merged { deleted: None, current: None });
+        if let Some(earlier) = merged.current.take() {
+            (delta.before, delta.merged) = (earlier.before, true);
+        }
+        if delta.gone.is_none() {
+            merged.current = Some(delta);
+        } else if delta.before.is_some() {
+            merged.deleted = Some(delta);
+        } else if merged.deleted.is_none() {
+            // The subscriber never heard of this object.
+            self.merged.remove(&position);
+            self.positions.remove(&key);
+        }
+    }
+}
+
+impl<K> Merged<K> {
+    fn key(&self) -> Option<&Key> {
+        self.deleted.as_ref().or(self.current.as_ref()).map(|delta| delta.latest.key())
+    }
+}
+
+impl<K> Clone for Delta<K> {
+    fn clone(&self) -> Self {
+        Self { before: self.before.clone(), latest: self.latest.clone(), ..*self }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::core::v1::ConfigMap;
+
+    use super::*;
+    use crate::store::sample;
+
+    #[test]
+    fn a_slow_subscriber_converges_within_its_memory_bound() {
+        for seed in 0..300 {
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut backlog = Backlog::<ConfigMap>::new(rng.usize(..8));
+            let mut live = BTreeMap::from([0, 1].map(|n| (n, sample(&n.to_string(), 0, 0, ""))));
+            let mut believed = BTreeMap::new();
+            backlog.start(live.values().cloned(), 0);
+            for sequence in 1..300 {
+                let name = rng.u64(..12) + sequence / 20 * u64::from(rng.bool());
+                let before = live.remove(&name);
+                let uid = before.as_ref().map_or(sequence, |before| before.uid().parse().unwrap());
+                let latest = sample(&name.to_string(), uid, sequence, "");
+                let gone = (before.is_some() && rng.bool()).then_some(true);
+                if gone.is_none() {
+                    live.insert(name, latest.clone());
+                }
+                backlog.push(Delta { before, latest, gone, merged: false, sequence });
+                assert!(backlog.merged.len() <= live.len() + believed.len() + backlog.exact.len());
+                if rng.u8(..3) == 0 {
+                    fold(&mut believed, backlog.pop());
+                }
+            }
+            while !backlog.is_empty() {
+                fold(&mut believed, backlog.pop());
+            }
+            let expected = live.values().map(|object| (object.key().clone(), format!("{object:?}")));
+            assert_eq!(believed, expected.collect(), "seed {seed}");
+        }
+    }
+
+    fn fold(believed: &mut BTreeMap<Key, String>, notice: Option<Notice<ConfigMap>>) {
+        let Some(Notice::Changed(Delta { before, latest, gone, .. })) = notice else { return };
+        assert!(before.iter().all(|before| before.uid() == latest.uid()));
+        assert_eq!(believed.remove(latest.key()), before.map(|before| format!("{before:?}")));
+        if gone.is_none() {
+            believed.insert(latest.key().clone(), format!("{latest:?}"));
+        }
+    }
+}

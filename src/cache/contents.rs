@@ -1,0 +1,192 @@
+//! Everything that one lock guards in a cache: objects, watch positions and subscribers. A change
+//! is stored and announced in one step, so nobody hears of what they cannot read yet.
+
+use std::{
+    collections::BTreeMap,
+    sync::{Arc, Weak},
+};
+
+use parking_lot::Mutex;
+
+use super::{Connection, Delta, Health, health::Link, subscription::Mailbox};
+use crate::{
+    Cached, Error, ErrorKind, Key, Object,
+    store::{Filter, Identity, Table},
+    wire::Kind,
+};
+
+/// The part of a cache that one watch fills: a namespace, or everything under the name `None`.
+pub(super) struct Partition {
+    /// The version up to which every change has been applied. There is none before the first list.
+    pub(super) position: Option<String>,
+    pub(super) link: Arc<Mutex<Link>>,
+}
+
+pub(crate) struct Contents<K> {
+    name: String,
+    kind: Arc<Kind>,
+    pub(super) table: Table<K>,
+    /// `None` until the cache is started.
+    pub(super) partitions: Option<BTreeMap<Option<String>, Partition>>,
+    pub(super) index_names: Vec<Arc<str>>,
+    pub(super) relists: u64,
+    synced: bool,
+    sequence: u64,
+    mailboxes: Vec<Weak<Mailbox<K>>>,
+}
+
+/// The contents of a cache of any type.
+pub(crate) trait Lookup {
+    fn identity(&self, key: &Key) -> Option<&Identity>;
+    /// The version that the watch for this key's namespace has reached.
+    fn position(&self, key: &Key) -> Option<&str>;
+    fn covers(&self, key: &Key) -> bool;
+    /// The count of changes so far.
+    fn sequence(&self) -> u64;
+}
+
+impl<K: Object> Contents<K> {
+    pub(super) fn new(name: String, kind: Arc<Kind>) -> Self {
+        let (index_names, mailboxes) = Default::default();
+        let table = Table::new();
+        Self { name, kind, table, partitions: None, index_names, relists: 0, synced: false, sequence: 0, mailboxes }
+    }
+
+    pub(super) fn is_synced(&self) -> bool {
+        self.synced
+    }
+
+    /// `None` only where the cache can tell that there is no such object.
+    pub(crate) fn get(&self, key: &Key) -> Result<Option<&Cached<K>>, Error> {
+        let found = self.table.get(&self.kind.qualify(key.clone(), None));
+        if found.is_none() {
+            self.kind.check_namespace(key)?;
+            self.check_listed(key.namespace().filter(|_| self.kind.namespaced))?;
+        }
+        Ok(found)
+    }
+
+    pub(crate) fn list(&self, filter: &Filter) -> Result<Vec<Cached<K>>, Error> {
+        self.check_listed(filter.namespace.as_deref())?;
+        if let Some((name, _)) = &filter.index
+            && !self.index_names.iter().any(|known| **known == **name)
+        {
+            let fix = format!("add `.index({name:?}, ..)` to its `Watch`");
+            return Err(Error::usage(format!("the cache of {} has no index {name:?}: {fix}", self.name)));
+        }
+        Ok(self.table.select(filter))
+    }
+
+    fn check_listed(&self, namespace: Option<&str>) -> Result<(), Error> {
+        let listed = |partition: &Partition| partition.position.is_some();
+        let listed = match (&self.partitions, namespace) {
+            (None, _) => false,
+            (Some(partitions), None) => partitions.values().all(listed),
+            (Some(_), Some(namespace)) => listed(self.partition(Some(namespace)).ok_or_else(|| {
+                let fix = "add it to the namespaces of its `Watch` or of the manager";
+                Error::usage(format!("the cache of {} does not cover namespace {namespace:?}: {fix}", self.name))
+            })?),
+        };
+        if listed { Ok(()) } else { Err(Error::new(ErrorKind::NotSynced, self.health().holdup())) }
+    }
+
+    fn partition(&self, namespace: Option<&str>) -> Option<&Partition> {
+        let partitions = self.partitions.as_ref()?;
+        partitions.get(&None).or_else(|| partitions.get(&namespace.map(Into::into)))
+    }
+
+    /// Stores an object. One that had its name under another UID is deleted first.
+    pub(super) fn put(&mut self, object: Cached<K>, list: u32) {
+        let mut before = self.table.get(object.key()).cloned();
+        if before.take_if(|before| before.uid() != object.uid()).is_some() {
+            self.remove(object.key(), None);
+        }
+        self.table.insert(&object, list);
+        self.announce(before, object, None);
+    }
+
+    /// Deletes an object. `last` is its final version, if the server announced the delete.
+    pub(super) fn remove(&mut self, key: &Key, last: Option<Cached<K>>) {
+        let Some(before) = self.table.remove(key) else { return };
+        let last = last.filter(|last| last.uid() == before.uid());
+        let observed = last.is_some();
+        self.announce(Some(before.clone()), last.unwrap_or(before), Some(observed));
+    }
+
+    fn announce(&mut self, before: Option<Cached<K>>, latest: Cached<K>, gone: Option<bool>) {
+        self.sequence += 1;
+        if self.synced {
+            let delta = Delta { before, latest, gone, merged: false, sequence: self.sequence };
+            self.mailboxes.retain(|mailbox| {
+                mailbox.upgrade().map(|mailbox| mailbox.deliver(|backlog| backlog.push(delta.clone()))).is_some()
+            });
+        }
+    }
+
+    pub(super) fn advance(&mut self, namespace: &Option<String>, version: &str) {
+        if let Some(partition) = self.partitions.as_mut().and_then(|partitions| partitions.get_mut(namespace)) {
+            version.clone_into(partition.position.get_or_insert_default());
+        }
+    }
+
+    /// Starts the waiting subscribers, once every partition has been listed.
+    pub(super) fn check_synced(&mut self) {
+        if !self.synced && self.check_listed(None).is_ok() {
+            self.synced = true;
+            for mailbox in self.mailboxes.iter().filter_map(Weak::upgrade) {
+                self.greet(&mailbox);
+            }
+        }
+    }
+
+    pub(super) fn subscribe(&mut self, mailbox: &Arc<Mailbox<K>>) {
+        self.mailboxes.retain(|mailbox| mailbox.strong_count() > 0);
+        self.mailboxes.push(Arc::downgrade(mailbox));
+        if self.synced {
+            self.greet(mailbox);
+        }
+    }
+
+    fn greet(&self, mailbox: &Mailbox<K>) {
+        mailbox.deliver(|backlog| backlog.start(self.table.iter(None).cloned(), self.sequence));
+    }
+
+    /// All of the health but the undecodable objects, which the shelf knows.
+    pub(super) fn health(&self) -> Health {
+        let partitions = self.partitions.iter().flat_map(BTreeMap::values);
+        let links: Vec<Link> = partitions.map(|partition| partition.link.lock().clone()).collect();
+        let idle = if self.partitions.is_some() { Connection::Watching } else { Connection::Starting };
+        let failures = links.iter().filter_map(|link| Some((link.connection, link.failure.as_ref()?)));
+        let mailboxes = self.mailboxes.iter().filter_map(Weak::upgrade);
+        Health {
+            name: self.name.clone(),
+            synced: self.synced,
+            connection: links.iter().map(|link| link.connection).max().unwrap_or(idle),
+            since_contact: links.iter().map(|link| link.contact).min().flatten().map(|at| at.elapsed()),
+            last_error: failures.max_by_key(|(state, (at, _))| (*state, *at)).map(|(_, (_, error))| error.clone()),
+            objects: self.table.len(),
+            packed_bytes: self.table.packed_bytes(),
+            relists: self.relists,
+            undecodable: Vec::new(),
+            lagging_subscribers: mailboxes.filter(|mailbox| mailbox.is_lagging()).count(),
+        }
+    }
+}
+
+impl<K: Object> Lookup for Contents<K> {
+    fn identity(&self, key: &Key) -> Option<&Identity> {
+        self.table.get(key).map(Cached::identity)
+    }
+
+    fn position(&self, key: &Key) -> Option<&str> {
+        self.partition(key.namespace())?.position.as_deref()
+    }
+
+    fn covers(&self, key: &Key) -> bool {
+        self.partitions.is_none() || self.partition(key.namespace()).is_some()
+    }
+
+    fn sequence(&self) -> u64 {
+        self.sequence
+    }
+}

@@ -1,0 +1,64 @@
+//! How a cache is doing.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::Error;
+
+/// The state of a cache at one moment.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Health {
+    /// The resource and its selectors, such as `deployments.apps [app=web]`.
+    pub name: String,
+    /// Whether the first list is complete. It stays true through outages.
+    pub synced: bool,
+    /// The state of its watch or, for a set of namespaces, of the worst of them.
+    pub connection: Connection,
+    /// How long ago the server last sent anything. Up to 45 s is normal for a quiet kind.
+    pub since_contact: Option<Duration>,
+    /// The latest failure, which names the verb, kind and namespace. It is kept after recovery.
+    pub last_error: Option<Error>,
+    /// The number of objects.
+    pub objects: usize,
+    /// The size of the packed objects, without their identities or the bases that they share.
+    pub packed_bytes: usize,
+    /// How many lists have completed after the first.
+    pub relists: u64,
+    /// One error for each current object that was read and did not decode.
+    pub undecodable: Vec<Error>,
+    /// How many subscribers are past their backlog.
+    pub lagging_subscribers: usize,
+}
+
+/// The state of a watch, from best to worst.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum Connection {
+    /// Changes arrive as they happen.
+    Watching,
+    /// No watch has been established yet, and nothing has failed.
+    #[default]
+    Starting,
+    /// The last attempt failed. Reads give what was last known.
+    Retrying,
+}
+
+impl Health {
+    /// Why the cache is not synced.
+    pub(crate) fn holdup(&self) -> String {
+        match &self.last_error {
+            Some(error) => format!("the cache of {} is not synced: {error}", self.name),
+            None => format!("the cache of {} is not synced: its first list has not finished", self.name),
+        }
+    }
+}
+
+/// The health of one watch.
+#[derive(Clone, Default)]
+pub(super) struct Link {
+    pub(super) connection: Connection,
+    pub(super) contact: Option<Instant>,
+    pub(super) failure: Option<(Instant, Error)>,
+}

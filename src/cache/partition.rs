@@ -1,0 +1,170 @@
+//! The tasks that fill a cache: one watch for each namespace in its set, or one for all.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::{Connection, Contents, contents::Partition, handle::Shared, health::Link};
+use crate::{
+    Error, Object,
+    store::{Intake, Storage},
+    watch::{Incoming, Sink, Target, follow},
+};
+
+/// Runs until it is dropped.
+pub(super) async fn keep_filled<K: Object>(shared: Arc<Shared<K>>, target: Target, storage: Storage<K>) {
+    let mut names = shared.scope.namespaces.as_ref().map(super::Namespaces::follow);
+    let mut watches: BTreeMap<Option<String>, AbortOnDropHandle<()>> = BTreeMap::new();
+    loop {
+        let wanted = shared.scope.partitions();
+        let unwanted: Vec<_> = watches.extract_if(.., |namespace, _| !wanted.contains(namespace)).collect();
+        for (_, watch) in unwanted {
+            watch.abort();
+            // Its objects are removed only once it can add no more.
+            _ = watch.await;
+        }
+        for (namespace, link) in shared.change(|contents| repartition(contents, wanted)) {
+            let intake = Intake::new(storage.clone(), shared.shelf.clone());
+            let target = Target { namespace: namespace.clone(), ..target.clone() };
+            let shared = shared.clone();
+            let protobuf = shared.shelf.decoder.reads_protobuf();
+            let mut filler = Filler { shared, namespace: namespace.clone(), intake, link, list: 0, listing: None };
+            let watch = tokio::spawn(async move { follow(&target, protobuf, &mut filler).await });
+            watches.insert(namespace, AbortOnDropHandle::new(watch));
+        }
+        match &mut names {
+            // The scope holds a sender, so this does not fail.
+            Some(names) => _ = names.changed().await,
+            None => std::future::pending().await,
+        }
+    }
+}
+
+/// Makes the partitions those that are `wanted`, and gives the new ones.
+fn repartition<K: Object>(
+    contents: &mut Contents<K>,
+    wanted: BTreeSet<Option<String>>,
+) -> Vec<(Option<String>, Arc<Mutex<Link>>)> {
+    let mut partitions = contents.partitions.take().unwrap_or_default();
+    for (namespace, _) in partitions.extract_if(.., |namespace, _| !wanted.contains(namespace)) {
+        let keys: Vec<_> = contents.table.iter(namespace.as_deref()).map(|object| object.key().clone()).collect();
+        for key in keys {
+            contents.remove(&key, None);
+        }
+    }
+    let new = wanted.into_iter().filter(|namespace| !partitions.contains_key(namespace));
+    let new: Vec<(_, Arc<Mutex<Link>>)> = new.map(|namespace| (namespace, Arc::default())).collect();
+    for (namespace, link) in &new {
+        partitions.insert(namespace.clone(), Partition { position: None, link: link.clone() });
+    }
+    contents.partitions = Some(partitions);
+    contents.check_synced();
+    new
+}
+
+/// Applies one watch to the cache. A list is applied as it arrives, so there is never a second copy.
+struct Filler<K> {
+    shared: Arc<Shared<K>>,
+    namespace: Option<String>,
+    intake: Intake<K>,
+    link: Arc<Mutex<Link>>,
+    /// The number of the latest list.
+    list: u32,
+    listing: Option<Listing>,
+}
+
+#[derive(Clone, Copy)]
+struct Listing {
+    rewound: bool,
+}
+
+impl<K: Object> Filler<K> {
+    /// Changes the contents and, unless a list is under way, moves the position to `version`.
+    fn apply(&self, version: &str, change: impl FnOnce(&mut Contents<K>)) {
+        self.shared.change(|contents| {
+            change(contents);
+            if self.listing.is_none() {
+                contents.advance(&self.namespace, version);
+            }
+        });
+    }
+}
+
+impl<K: Object> Sink for Filler<K> {
+    fn list_started(&mut self, rewound: bool) {
+        self.list = self.list.wrapping_add(1);
+        self.listing = Some(Listing { rewound });
+        if rewound {
+            tracing::warn!(cache = %self.shared.scope, "the server's versions went backwards; listing again");
+            // The old position would vouch for writes that the cache has not seen.
+            self.shared.change(|contents| contents.advance(&self.namespace, ""));
+        }
+    }
+
+    fn put(&mut self, incoming: &Incoming<'_>) {
+        let (header, list) = (&incoming.header, self.list);
+        let key = header.key();
+        let previous = self.shared.contents.read().table.get(&key).cloned();
+        let key = previous.as_ref().map_or(key, |previous| previous.key().clone());
+        let same = previous.as_ref().filter(|old| old.uid() == header.uid && old.version() == header.version);
+        let trusted = !self.listing.is_some_and(|listing| listing.rewound);
+        let changed = (same.is_none() || !trusted)
+            .then(|| self.intake.entry(key.clone(), incoming, previous.as_ref()))
+            .filter(|object| !same.is_some_and(|same| same.same_content(object)));
+        self.apply(&header.version, |contents| match changed {
+            Some(object) => contents.put(object, list),
+            None => contents.table.confirm(&key, list),
+        });
+    }
+
+    fn delete(&mut self, incoming: &Incoming<'_>) {
+        let key = incoming.header.key();
+        let previous = self.shared.contents.read().table.get(&key).cloned();
+        let last = self.intake.tombstone(key.clone(), incoming, previous.as_ref());
+        self.apply(&incoming.header.version, |contents| contents.remove(&key, Some(last)));
+    }
+
+    fn list_ended(&mut self, version: &str) {
+        self.listing = None;
+        self.shared.change(|contents| {
+            for key in contents.table.missing_from(self.list, self.namespace.as_deref()) {
+                contents.remove(&key, None);
+            }
+            let partition = contents.partitions.as_ref().and_then(|all| all.get(&self.namespace));
+            contents.relists += u64::from(partition.is_some_and(|partition| partition.position.is_some()));
+            contents.advance(&self.namespace, version);
+            contents.check_synced();
+        });
+    }
+
+    fn bookmark(&mut self, version: &str) {
+        self.apply(version, |_| {});
+    }
+
+    fn contact(&mut self) {
+        self.link.lock().contact = Some(Instant::now());
+    }
+
+    fn watching(&mut self) {
+        self.contact();
+        if std::mem::replace(&mut self.link.lock().connection, Connection::Watching) == Connection::Retrying {
+            tracing::info!(cache = %self.shared.scope, namespace = self.namespace, "watching again");
+        }
+    }
+
+    fn failed(&mut self, error: Error) {
+        let mut link = self.link.lock();
+        // An outage is one message, however many times it is retried.
+        let alike = |(_, last): &(_, Error)| (last.kind(), last.code()) == (error.kind(), error.code());
+        if link.connection != Connection::Retrying || !link.failure.as_ref().is_some_and(alike) {
+            tracing::warn!("{error}; retrying");
+        }
+        link.connection = Connection::Retrying;
+        link.failure = Some((Instant::now(), error));
+    }
+}

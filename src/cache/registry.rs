@@ -1,0 +1,72 @@
+//! Shares one cache among all the users of a kind and scope.
+
+use std::{
+    fmt,
+    sync::{Arc, Weak},
+};
+
+use kube::Client;
+use parking_lot::Mutex;
+
+use super::{AnyCache, Cache, Namespaces, Watch, handle::Owner};
+use crate::Object;
+
+/// The caches of a [`Manager`](crate::Manager). Keep a clone to ask for more while it runs.
+#[derive(Clone)]
+pub struct Caches(Arc<Mutex<Registry>>);
+
+struct Registry {
+    namespaces: Option<Namespaces>,
+    /// Set once the manager runs.
+    client: Option<Client>,
+    caches: Vec<Weak<dyn AnyCache>>,
+}
+
+impl Caches {
+    pub(crate) fn new(namespaces: Option<Namespaces>) -> Self {
+        Self(Arc::new(Mutex::new(Registry { namespaces, client: None, caches: Vec::new() })))
+    }
+
+    /// The shared cache for `watch`. It starts with the manager or, if that is running, now. It stops
+    /// with its last user.
+    ///
+    /// A cache that has started cannot gain an index or managed fields, so asking for one that it
+    /// lacks starts another.
+    pub fn get<K: Object>(&self, mut watch: Watch<K>) -> Cache<K> {
+        let mut registry = self.0.lock();
+        if let (Some(namespaces), false) = (&registry.namespaces, watch.own_namespaces) {
+            watch = watch.namespaces(namespaces);
+        }
+        let mut same_type = registry.live().into_iter().filter_map(Cache::<K>::recover);
+        let owner = same_type.find(|cache| cache.owner.take_on(&watch)).map(|cache| cache.owner);
+        let cache = Cache::handle(owner.clone().unwrap_or_else(|| Arc::new(Owner::new(&watch))), watch);
+        if owner.is_none() {
+            registry.caches.push(Arc::downgrade(&cache.erased()));
+            registry.client.iter().for_each(|client| cache.owner.start(client.clone()));
+        }
+        cache
+    }
+
+    pub(crate) fn start(&self, client: &Client) {
+        let mut registry = self.0.lock();
+        registry.client = Some(client.clone());
+        registry.live().iter().for_each(|cache| cache.start(client.clone()));
+    }
+
+    pub(crate) fn live(&self) -> Vec<Arc<dyn AnyCache>> {
+        self.0.lock().live()
+    }
+}
+
+impl Registry {
+    fn live(&mut self) -> Vec<Arc<dyn AnyCache>> {
+        self.caches.retain(|cache| cache.strong_count() > 0);
+        self.caches.iter().filter_map(Weak::upgrade).collect()
+    }
+}
+
+impl fmt::Debug for Caches {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list().entries(self.live().iter().map(|cache| cache.scope().to_string())).finish()
+    }
+}

@@ -1,0 +1,177 @@
+//! The changes of a cache, as a stream.
+
+use std::{
+    fmt,
+    pin::Pin,
+    sync::Arc,
+    task::{Context, Poll, Waker, ready},
+};
+
+use foldhash::HashMap;
+use futures::Stream;
+use parking_lot::Mutex;
+
+use super::{
+    Cache, Predicate,
+    backlog::{Backlog, Delta, Notice},
+};
+use crate::{Cached, Key, Object};
+
+/// What a [`Subscription`] yields. Folding the changes gives exactly the cache's contents.
+#[non_exhaustive]
+pub enum Change<K> {
+    /// An object that this subscriber did not know. A new UID under an old name is a delete and then this.
+    Added(Cached<K>),
+    /// An object changed.
+    Updated {
+        /// The version that this subscriber was last given. Use it for diffs; it is not "the previous
+        /// state of the cluster", since versions may have been merged and a restart has none.
+        old: Cached<K>,
+        /// The new version.
+        new: Cached<K>,
+    },
+    /// An object was deleted, or left the cache's scope.
+    Deleted {
+        /// The last version that the cache knew.
+        object: Cached<K>,
+        /// Whether the server announced it. If not, it was inferred from a list, and `object` may not
+        /// be the final version.
+        observed: bool,
+    },
+    /// Every object that the cache held when this subscriber joined has been given. It comes once.
+    Synced,
+    /// This subscriber fell further behind than its backlog, so the changes that follow are merged by
+    /// object. An object that came and went meanwhile is never mentioned.
+    Lagged,
+}
+
+/// A stream of the current objects, then [`Change::Synced`], then every change.
+///
+/// It never ends or fails, and keeps its cache running. However slowly it is read, it delays nobody,
+/// and holds at most its backlog plus one entry for each object.
+#[must_use = "streams do nothing unless polled"]
+pub struct Subscription<K> {
+    feed: Feed<K>,
+    predicate: Option<Predicate<K>>,
+    /// What this subscriber was last given, of the objects whose later updates were dropped.
+    last_given: HashMap<Key, Cached<K>>,
+}
+
+impl<K: Object> Subscription<K> {
+    pub(super) fn new(feed: Feed<K>, predicate: Option<Predicate<K>>) -> Self {
+        Self { feed, predicate, last_given: HashMap::default() }
+    }
+
+    /// Drops the updates that `predicate` rejects, for this subscriber alone.
+    pub fn when(mut self, predicate: Predicate<K>) -> Self {
+        self.predicate = Some(predicate.and_maybe(self.predicate));
+        self
+    }
+
+    fn admit(&mut self, delta: Delta<K>) -> Option<Change<K>> {
+        let passes = self.predicate.as_ref().is_none_or(|predicate| predicate.passes(&delta));
+        let Delta { before, latest, gone, .. } = delta;
+        let Some(before) = before else { return Some(Change::Added(latest)) };
+        if !passes {
+            self.last_given.entry(latest.key().clone()).or_insert(before);
+            return None;
+        }
+        let old = self.last_given.remove(latest.key()).unwrap_or(before);
+        Some(match gone {
+            Some(observed) => Change::Deleted { object: latest, observed },
+            None => Change::Updated { old, new: latest },
+        })
+    }
+}
+
+impl<K: Object> Stream for Subscription<K> {
+    type Item = Change<K>;
+
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Change<K>>> {
+        loop {
+            let change = match ready!(self.feed.poll(cx)) {
+                Notice::Changed(delta) => self.admit(delta),
+                Notice::Synced => Some(Change::Synced),
+                Notice::Lagged => Some(Change::Lagged),
+            };
+            if change.is_some() {
+                return Poll::Ready(change);
+            }
+        }
+    }
+}
+
+/// Where the cache leaves notices for one subscriber.
+pub(super) struct Mailbox<K>(Mutex<(Backlog<K>, Option<Waker>)>);
+
+impl<K> Mailbox<K> {
+    pub(super) fn new(limit: usize) -> Self {
+        Self(Mutex::new((Backlog::new(limit), None)))
+    }
+
+    pub(super) fn deliver(&self, fill: impl FnOnce(&mut Backlog<K>)) {
+        let mut inside = self.0.lock();
+        fill(&mut inside.0);
+        let waker = inside.1.take();
+        drop(inside);
+        waker.into_iter().for_each(Waker::wake);
+    }
+
+    pub(super) fn is_lagging(&self) -> bool {
+        self.0.lock().0.is_lagging()
+    }
+}
+
+/// Every notice of a cache, with nothing filtered.
+pub(crate) struct Feed<K> {
+    pub(crate) cache: Cache<K>,
+    pub(super) mailbox: Arc<Mailbox<K>>,
+}
+
+impl<K> Feed<K> {
+    pub(crate) fn poll(&self, cx: &mut Context<'_>) -> Poll<Notice<K>> {
+        // A long backlog is always ready, and would keep its reader from ever yielding.
+        let turn = ready!(tokio::task::coop::poll_proceed(cx));
+        let (backlog, waker) = &mut *self.mailbox.0.lock();
+        let Some(notice) = backlog.pop() else {
+            *waker = Some(cx.waker().clone());
+            return Poll::Pending;
+        };
+        turn.made_progress();
+        Poll::Ready(notice)
+    }
+
+    pub(crate) fn is_drained(&self) -> bool {
+        self.mailbox.0.lock().0.is_empty()
+    }
+}
+
+impl<K> Clone for Change<K> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Added(object) => Self::Added(object.clone()),
+            Self::Updated { old, new } => Self::Updated { old: old.clone(), new: new.clone() },
+            Self::Deleted { object, observed } => Self::Deleted { object: object.clone(), observed: *observed },
+            Self::Synced => Self::Synced,
+            Self::Lagged => Self::Lagged,
+        }
+    }
+}
+
+impl<K> fmt::Debug for Change<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Added(object) => write!(f, "Added {object:?}"),
+            Self::Updated { old, new } => write!(f, "Updated {new:?} from version {}", old.version()),
+            Self::Deleted { object, observed } => write!(f, "Deleted {object:?}, observed: {observed}"),
+            Self::Synced => f.write_str("Synced"),
+            Self::Lagged => f.write_str("Lagged"),
+        }
+    }
+}
+
+impl<K> fmt::Debug for Subscription<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Subscription").field(&self.feed.cache).finish()
+    }
+}

@@ -1,0 +1,201 @@
+//! The declaration of what to cache.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::{self, Display},
+    sync::Arc,
+};
+
+use kube::{core::ApiResource, discovery};
+
+use super::{Namespaces, Predicate};
+use crate::{
+    Object,
+    store::{Callback, Storage},
+    wire::Kind,
+};
+
+/// Room for about 200 Pods, so a small operator never decodes an object twice.
+const DEFAULT_DECODED_BUDGET: usize = 8 << 20;
+
+pub(super) const DEFAULT_BACKLOG: usize = 4096;
+
+/// A kind, which of its objects to follow, and how to keep them.
+///
+/// The same value starts a [`Cache`](crate::Cache) or declares a kind to a controller. In a manager,
+/// all declarations of one type and scope share one watch, with the indexes of all of them. Only
+/// those that contradict each other (by transform, or by two indexes of one name) get a watch each.
+///
+/// ```
+/// # use k8s_openapi::api::core::v1::{Pod, Secret};
+/// # use kube::core::PartialObjectMeta;
+/// # use kubeloop::Watch;
+/// let web = Watch::<Pod>::all().namespaces(["shop"]).labels("app=web");
+/// let names_only = Watch::<PartialObjectMeta<Secret>>::all();
+/// ```
+#[derive(Clone)]
+#[must_use]
+pub struct Watch<K> {
+    pub(crate) scope: Scope,
+    /// The namespaces were chosen here, so the manager's do not apply.
+    pub(crate) own_namespaces: bool,
+    pub(crate) storage: Storage<K>,
+    pub(crate) decoded_budget: usize,
+    pub(crate) backlog: usize,
+    pub(crate) predicate: Option<Predicate<K>>,
+}
+
+/// What a cache asks of the server.
+#[derive(Clone, PartialEq)]
+pub(crate) struct Scope {
+    pub(crate) kind: Arc<Kind>,
+    pub(crate) namespaces: Option<Namespaces>,
+    pub(crate) labels: String,
+    pub(crate) fields: String,
+    pub(crate) json_only: bool,
+}
+
+impl Scope {
+    /// The namespace of each watch that it needs now. `None` is all of them.
+    pub(super) fn partitions(&self) -> BTreeSet<Option<String>> {
+        match &self.namespaces {
+            Some(namespaces) => namespaces.follow().borrow().iter().cloned().map(Some).collect(),
+            None => [None].into(),
+        }
+    }
+}
+
+impl<K: Object<DynamicType = ()>> Watch<K> {
+    /// Every object of a kind that is known at compile time.
+    pub fn all() -> Self {
+        Self::of(Kind::new::<K>(&()))
+    }
+}
+
+impl<K: Object<DynamicType = ApiResource>> Watch<K> {
+    /// Every object of a kind that is described at run time, as discovery gives it.
+    pub fn dynamic(resource: &ApiResource, scope: &discovery::Scope) -> Self {
+        Self::of(Kind { namespaced: *scope == discovery::Scope::Namespaced, ..Kind::new::<K>(resource) })
+    }
+}
+
+impl<K: Object> Watch<K> {
+    fn of(kind: Kind) -> Self {
+        let (labels, fields) = Default::default();
+        Self {
+            scope: Scope { kind: Arc::new(kind), namespaces: None, labels, fields, json_only: false },
+            own_namespaces: false,
+            storage: Storage { transform: None, indexes: BTreeMap::new(), managed_fields: false },
+            decoded_budget: DEFAULT_DECODED_BUDGET,
+            backlog: DEFAULT_BACKLOG,
+            predicate: None,
+        }
+    }
+
+    /// Only these namespaces. It has no effect on a kind that has none.
+    ///
+    /// Default: those of the manager, and otherwise all.
+    pub fn namespaces(mut self, namespaces: impl Into<Namespaces>) -> Self {
+        self.scope.namespaces = self.scope.kind.namespaced.then(|| namespaces.into());
+        self.own_namespaces = true;
+        self
+    }
+
+    /// All namespaces, even in a manager that is limited to some.
+    pub fn all_namespaces(mut self) -> Self {
+        (self.scope.namespaces, self.own_namespaces) = (None, true);
+        self
+    }
+
+    /// Only objects that match a label selector: text as for `kubectl -l`, or a `kube::core::Selector`.
+    /// An object that stops matching is announced as deleted. A second call narrows the first.
+    pub fn labels(mut self, selector: impl Display) -> Self {
+        narrow(&mut self.scope.labels, &selector);
+        self
+    }
+
+    /// Only objects that match a field selector, such as `spec.nodeName=node-1`.
+    /// A second call narrows the first.
+    pub fn fields(mut self, selector: impl Display) -> Self {
+        narrow(&mut self.scope.fields, &selector);
+        self
+    }
+
+    /// Drops the updates that `predicate` rejects, before they wake a controller or reach a
+    /// subscriber. The cache itself still follows every change. Default: none is dropped.
+    pub fn when(mut self, predicate: Predicate<K>) -> Self {
+        self.predicate = Some(predicate.and_maybe(self.predicate));
+        self
+    }
+
+    /// Adds an index, for [`Query::index`](crate::Query::index). `keys` gives an object's keys in it.
+    ///
+    /// Every version of every object is then decoded as it arrives, on the watch's own task.
+    pub fn index<F, I>(mut self, name: &str, keys: F) -> Self
+    where
+        F: Fn(&K) -> I + Send + Sync + 'static,
+        I: IntoIterator<Item: Into<String>>,
+    {
+        let keys = move |object: &K| keys(object).into_iter().map(Into::into).collect();
+        self.storage.indexes.insert(name.into(), Callback::new::<F>(Arc::new(keys)));
+        self
+    }
+
+    /// Changes each object before it is indexed and stored, usually to drop what nobody reads.
+    /// Of the metadata, only changes to labels, annotations and managed fields are kept, and
+    /// selectors go by the labels that the server has.
+    ///
+    /// Every version of every object is then decoded as it arrives. Never
+    /// [`replace`](crate::Context::replace) with a transformed object: what it lacks would be erased.
+    pub fn transform<F: Fn(&mut K) + Send + Sync + 'static>(mut self, transform: F) -> Self {
+        self.storage.transform = Some(Callback::new::<F>(Arc::new(transform)));
+        self
+    }
+
+    /// Keeps `metadata.managedFields`. Default: dropped, as they are about half of a Pod.
+    pub fn keep_managed_fields(mut self) -> Self {
+        self.storage.managed_fields = true;
+        self
+    }
+
+    /// Roughly how many bytes of recently read objects stay decoded. Any other is decoded when it is
+    /// read. A shared cache takes the largest budget that it is given. Default: 8 MiB.
+    pub fn decoded_budget(mut self, bytes: usize) -> Self {
+        self.decoded_budget = bytes;
+        self
+    }
+
+    /// How many changes may wait for one subscriber before they are merged by object. Default: 4,096.
+    pub fn backlog(mut self, changes: usize) -> Self {
+        self.backlog = changes;
+        self
+    }
+
+    /// Asks for JSON only. Default: protobuf for k8s-openapi types and for metadata, JSON for the rest.
+    pub fn json_only(mut self) -> Self {
+        self.scope.json_only = true;
+        self
+    }
+}
+
+fn narrow(selector: &mut String, by: &dyn Display) {
+    let by = by.to_string();
+    if !selector.is_empty() && !by.trim().is_empty() {
+        selector.push(',');
+    }
+    selector.push_str(by.trim());
+}
+
+impl<K> fmt::Debug for Watch<K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Watch({})", self.scope)
+    }
+}
+
+/// The name of a cache. It stays the same when a set of namespaces changes.
+impl Display for Scope {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{}", self.kind, if self.kind.metadata_only { " (metadata)" } else { "" })?;
+        [&self.labels, &self.fields].iter().filter(|text| !text.is_empty()).try_for_each(|text| write!(f, " [{text}]"))
+    }
+}

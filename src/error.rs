@@ -1,0 +1,123 @@
+//! The one error type of this crate.
+
+use std::{fmt, sync::Arc};
+
+use kube::core::Status;
+
+/// What went wrong, in words that name the object or kind concerned and, where there is one, the fix.
+///
+/// An error never holds a value from a Secret.
+#[derive(Clone)]
+pub struct Error(Arc<Details>);
+
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    status: Option<Status>,
+}
+
+/// The class of an [`Error`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The server answered with a failure, which [`Error::status`] holds.
+    Refused,
+    /// No complete answer arrived. A write may have been applied all the same.
+    Unreachable,
+    /// The answer is not one that an API server gives, or is past a stated limit.
+    Malformed,
+    /// An object exists, but does not decode into its Rust type.
+    Decode,
+    /// The cache has not finished its first list, so it cannot tell absent from unseen.
+    NotSynced,
+    /// The cache did not catch up with an own write in time.
+    Stale,
+    /// The object was deleted, and another now has its name.
+    Replaced,
+    /// What was waited for did not happen in time.
+    Timeout,
+    /// The call cannot work as written: an undeclared kind, an unknown index, a bad selector.
+    Usage,
+    /// This process was the leader and could not renew its Lease.
+    LeadershipLost,
+    /// A background task or the admin server failed.
+    Task,
+}
+
+impl Error {
+    pub(crate) fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self(Arc::new(Details { kind, message: message.into(), status: None }))
+    }
+
+    pub(crate) fn usage(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Usage, message)
+    }
+
+    pub(crate) fn refused(message: String, status: Status) -> Self {
+        Self(Arc::new(Details { kind: ErrorKind::Refused, message, status: Some(status) }))
+    }
+
+    /// The class of this error.
+    pub fn kind(&self) -> ErrorKind {
+        self.0.kind
+    }
+
+    /// The server's answer, if it refused a request.
+    pub fn status(&self) -> Option<&Status> {
+        self.0.status.as_ref()
+    }
+
+    /// Whether the server refused a write because the object had changed.
+    pub fn is_conflict(&self) -> bool {
+        self.status().is_some_and(Status::is_conflict)
+    }
+
+    /// Whether the server has no such object, or no such kind.
+    pub fn is_not_found(&self) -> bool {
+        self.status().is_some_and(Status::is_not_found)
+    }
+
+    pub(crate) fn code(&self) -> Option<u16> {
+        self.status().map(|status| status.code)
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0.message)
+    }
+}
+
+// `main` prints a returned error with `Debug`, so this is the sentence too.
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?}: {}", self.0.kind, self.0.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// An error and its causes, outermost first.
+pub(crate) fn causes<'a>(
+    error: &'a (dyn std::error::Error + 'static),
+) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(error), |error| error.source())
+}
+
+/// An error and its causes on one line. A cause that its wrapper already quotes is left out.
+pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
+    let mut line = String::new();
+    for cause in causes(error).map(ToString::to_string) {
+        if !line.contains(&cause) {
+            line += if line.is_empty() { "" } else { ": " };
+            line += &cause;
+        }
+    }
+    line
+}
+
+/// The text that a panic was raised with.
+pub(crate) fn panic_text(payload: &(dyn std::any::Any + Send)) -> &str {
+    let formatted = payload.downcast_ref::<String>().map(String::as_str);
+    formatted.or_else(|| payload.downcast_ref::<&str>().copied()).unwrap_or("no message")
+}

@@ -1,0 +1,188 @@
+//! Turns an object from the server into an entry: strip, transform, index, pack.
+
+use std::{
+    any::TypeId,
+    collections::BTreeMap,
+    hash::BuildHasher,
+    panic::{AssertUnwindSafe, catch_unwind},
+    sync::{Arc, atomic::{AtomicBool, Ordering}},
+};
+
+use kube::core::ObjectMeta;
+use parking_lot::Mutex;
+
+use super::{
+    Cached, Identity, Shelf,
+    entry::{Decoded, Entry},
+    pack::Packer,
+};
+use crate::{
+    Key, Object,
+    watch::Incoming,
+    wire::{Encoding, Header},
+};
+
+/// A function of the user's that can be told from another.
+pub(crate) struct Callback<F: ?Sized> {
+    function: Arc<F>,
+    /// Set for a function that captures nothing, of which every copy does the same.
+    stateless: Option<TypeId>,
+}
+
+impl<F: ?Sized> Callback<F> {
+    /// `Original` is the type that the user gave, before it was wrapped as `function`.
+    pub(crate) fn new<Original: 'static>(function: Arc<F>) -> Self {
+        Self { function, stateless: (size_of::<Original>() == 0).then(TypeId::of::<Original>) }
+    }
+}
+
+impl<F: ?Sized> PartialEq for Callback<F> {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.function, &other.function) || (self.stateless.is_some() && self.stateless == other.stateless)
+    }
+}
+
+impl<F: ?Sized> Clone for Callback<F> {
+    fn clone(&self) -> Self {
+        Self { function: self.function.clone(), stateless: self.stateless }
+    }
+}
+
+type Transform<K> = Callback<dyn Fn(&mut K) + Send + Sync>;
+type Indexer<K> = Callback<dyn Fn(&K) -> Vec<String> + Send + Sync>;
+
+/// What is done to objects on their way into a cache.
+#[derive(Clone)]
+pub(crate) struct Storage<K> {
+    pub(crate) transform: Option<Transform<K>>,
+    pub(crate) indexes: BTreeMap<Arc<str>, Indexer<K>>,
+    pub(crate) managed_fields: bool,
+}
+
+impl<K: Object> Storage<K> {
+    /// Whether a cache that stores this way serves a user who asked for `wanted`.
+    pub(crate) fn covers(&self, wanted: &Self) -> bool {
+        self.transform == wanted.transform
+            && (self.managed_fields || !wanted.managed_fields)
+            && wanted.indexes.iter().all(|(name, index)| self.indexes.get(name) == Some(index))
+    }
+
+    /// A way to store that covers both, unless they contradict each other.
+    pub(crate) fn merged(&self, other: &Self) -> Option<Self> {
+        let mut merged = self.clone();
+        merged.managed_fields |= other.managed_fields;
+        merged.indexes.extend(other.indexes.clone());
+        (merged.covers(self) && merged.covers(other)).then_some(merged)
+    }
+
+    /// Makes an object what the cache would hold of it.
+    pub(crate) fn shape(&self, object: &mut K) {
+        if !self.managed_fields {
+            object.meta_mut().managed_fields = None;
+        }
+        let Some(transform) = &self.transform else { return };
+        let before = object.meta().clone();
+        (transform.function)(object);
+        // Owners, finalizers and conditional writes rest on the rest of the metadata.
+        let ObjectMeta { labels, annotations, managed_fields, .. } = std::mem::take(object.meta_mut());
+        *object.meta_mut() = ObjectMeta { labels, annotations, managed_fields, ..before };
+    }
+}
+
+pub(crate) struct Intake<K> {
+    storage: Storage<K>,
+    shelf: Arc<Shelf<K>>,
+    packer: Packer,
+    stripped: Vec<u8>,
+    /// Siblings arrive one after another and have the same labels.
+    recent_labels: Arc<str>,
+}
+
+impl<K: Object> Intake<K> {
+    pub(crate) fn new(storage: Storage<K>, shelf: Arc<Shelf<K>>) -> Self {
+        Self { storage, shelf, packer: Packer::default(), stripped: Vec::new(), recent_labels: "".into() }
+    }
+
+    pub(crate) fn entry(&mut self, key: Key, incoming: &Incoming<'_>, previous: Option<&Cached<K>>) -> Cached<K> {
+        let Incoming { header, encoding, bytes } = incoming;
+        let (mut encoding, previous) = (*encoding, previous.map(Cached::identity));
+        let mut identity = Identity::new(key, header, self.share_labels(header, previous));
+        if self.storage.managed_fields {
+            (*bytes).clone_into(&mut self.stripped);
+        } else {
+            header.strip(bytes, &mut self.stripped);
+        }
+        if self.shelf.kind.dynamic && encoding == Encoding::Json {
+            self.shelf.kind.name_type(&mut self.stripped);
+        }
+        let mut decoded = Decoded::No;
+        if self.storage.transform.is_some() || !self.storage.indexes.is_empty() {
+            let result = catch_unwind(AssertUnwindSafe(|| self.run_callbacks(&mut identity, &mut encoding)))
+                .unwrap_or_else(|_| Err("its transform or index function panicked".into()));
+            // It stays where it was last known to belong, so that queries do not take it for absent.
+            if let (Err(_), Some(previous)) = (&result, previous) {
+                identity.index_keys = previous.index_keys.clone();
+            }
+            decoded = result.map(Arc::new).map_err(|why| self.shelf.error(&identity.key, &why)).into();
+        }
+        let packed = self.packer.pack(&self.stripped, family(header), previous.is_none());
+        if self.stripped.capacity() > KEPT_SCRATCH {
+            self.stripped = Vec::new();
+        }
+        let (decoded, retired, shelf) = (Mutex::new(decoded), AtomicBool::new(false), self.shelf.clone());
+        Cached(Arc::new(Entry { identity, encoding, packed, decoded, retired, shelf }))
+    }
+
+    /// The final version of a deleted object, which is announced and never stored.
+    pub(crate) fn tombstone(&mut self, key: Key, incoming: &Incoming<'_>, previous: Option<&Cached<K>>) -> Cached<K> {
+        let object = self.entry(key, incoming, previous);
+        object.0.retired.store(true, Ordering::Relaxed);
+        object.account();
+        object
+    }
+
+    fn share_labels(&mut self, header: &Header<'_>, previous: Option<&Identity>) -> Arc<str> {
+        if let Some(previous) = previous.filter(|previous| *previous.labels == header.labels) {
+            return previous.labels.clone();
+        }
+        if *self.recent_labels != header.labels {
+            self.recent_labels = header.labels.as_str().into();
+        }
+        self.recent_labels.clone()
+    }
+
+    fn run_callbacks(&mut self, identity: &mut Identity, encoding: &mut Encoding) -> Result<K, String> {
+        let mut object: K = self.shelf.decoder.decode(*encoding, &self.stripped)?;
+        if self.storage.transform.is_some() {
+            self.storage.shape(&mut object);
+            self.stripped = serde_json::to_vec(&object).map_err(|_| "it does not serialize once transformed")?;
+            *encoding = Encoding::Json;
+        }
+        let keys = self.storage.indexes.iter().flat_map(|(name, index)| {
+            (index.function)(&object).into_iter().map(|key| (name.clone(), key.into()))
+        });
+        identity.index_keys = keys.collect();
+        Ok(object)
+    }
+}
+
+/// Scratch space past this size is given back, so that one huge object does not cost memory for ever.
+const KEPT_SCRATCH: usize = 256 << 10;
+
+fn family(header: &Header<'_>) -> u64 {
+    let likeness = if header.generate_name.is_empty() { &*header.labels } else { &header.generate_name };
+    foldhash::fast::FixedState::default().hash_one((&header.namespace, likeness))
+}
+
+impl<K: Object> Cached<K> {
+    /// Accounts for what intake decoded. This waits until the entry is stored, since storing it
+    /// clears the failure of the version before.
+    pub(super) fn account(&self) {
+        let failure = match &*self.0.decoded.lock() {
+            Decoded::No => return,
+            Decoded::Yes { .. } => None,
+            Decoded::Failed(error) => Some(error.clone()),
+        };
+        self.0.shelf.record(&self.0, failure.as_ref());
+    }
+}

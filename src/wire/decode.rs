@@ -1,0 +1,122 @@
+//! Bytes to typed objects, with errors that give a field's path and never its value.
+
+use kube::core::{ObjectMeta, Status};
+use serde::{Deserialize, de::DeserializeOwned};
+
+use super::{
+    Kind, Malformed,
+    json::Members,
+    protobuf::{Message, fields::Fields},
+};
+
+/// What starts a protobuf response, ahead of the `runtime.Unknown` that wraps its object.
+pub(super) const PROTOBUF_MAGIC: &[u8] = b"k8s\0";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Encoding {
+    Json,
+    Protobuf,
+}
+
+/// Decodes the objects of one kind.
+#[derive(Clone, Copy)]
+pub(crate) struct Decoder {
+    message: Option<Message>,
+}
+
+impl Decoder {
+    pub(crate) const JSON: Self = Self { message: None };
+
+    pub(crate) fn new<K: DeserializeOwned>(kind: &Kind) -> Self {
+        let message = if kind.metadata_only {
+            Some(Message::partial_object_metadata())
+        } else {
+            Message::for_type::<K>(&kind.api_version, &kind.name)
+        };
+        Self { message }
+    }
+
+    pub(crate) fn reads_protobuf(self) -> bool {
+        self.message.is_some()
+    }
+
+    pub(crate) fn decode<K: DeserializeOwned>(self, encoding: Encoding, bytes: &[u8]) -> Result<K, String> {
+        match (encoding, self.message) {
+            (Encoding::Json, _) => decode_json(bytes),
+            (Encoding::Protobuf, Some(message)) => {
+                K::deserialize(message.deserializer(bytes)).map_err(|error| error.to_string())
+            }
+            (Encoding::Protobuf, None) => Err("the server sent protobuf when asked for JSON".into()),
+        }
+    }
+}
+
+pub(crate) fn decode_metadata(encoding: Encoding, object: &[u8]) -> Result<ObjectMeta, String> {
+    let find = || -> Result<_, Malformed> {
+        match encoding {
+            Encoding::Json => Ok(Members::new(object)?.seek(br#""metadata""#)?.map(|mut at| at.rest())),
+            Encoding::Protobuf => Ok(Fields::new(object).find(1)?),
+        }
+    };
+    let metadata = find().map_err(|error| error.to_string())?.ok_or("it has no metadata")?;
+    Decoder { message: Some(Message::object_meta()) }.decode(encoding, metadata)
+}
+
+pub(super) fn decode_status(encoding: Encoding, status: &[u8]) -> Option<Status> {
+    Decoder { message: Some(Message::status()) }.decode(encoding, status).ok()
+}
+
+/// The object inside a protobuf envelope.
+pub(super) fn unwrap_envelope(envelope: &[u8]) -> Result<&[u8], Malformed> {
+    let unknown = envelope.strip_prefix(PROTOBUF_MAGIC).ok_or(Malformed::Protobuf)?;
+    Fields::new(unknown).find(2)?.ok_or(Malformed::Protobuf)
+}
+
+/// Reads one value and ignores what follows it.
+fn decode_json<K: DeserializeOwned>(bytes: &[u8]) -> Result<K, String> {
+    let json = || serde_json::Deserializer::from_slice(bytes);
+    // Tracking the path is slow, so it is done on a second pass, once there is an error to place.
+    Deserialize::deserialize(&mut json()).or_else(|_| {
+        serde_path_to_error::deserialize(&mut json())
+            .map_err(|error| format!("{}: {}", error.path(), without_values(error.inner())))
+    })
+}
+
+/// serde quotes the value that it rejects, which may be a secret. This keeps only what was expected.
+fn without_values(error: &serde_json::Error) -> String {
+    let text = error.to_string();
+    let text = text.rsplit_once(" at line ").map_or(&*text, |(text, _)| text);
+    let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| text.starts_with(prefix));
+    if !error.is_data() || starts(&["missing field `", "duplicate field `"]) {
+        return text.into();
+    }
+    match text.rsplit_once(", expected ") {
+        Some((_, expected))
+            if starts(&["invalid type: ", "invalid value: ", "invalid length ", "unknown variant `"]) =>
+        {
+            format!("expected {expected}")
+        }
+        _ => "invalid value".into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::{apps::v1::Deployment, core::v1::Secret};
+
+    use super::*;
+
+    #[test]
+    fn an_error_gives_the_path_and_not_the_value() {
+        let error = decode_json::<Deployment>(br#"{"spec":{"replicas":"hunter2, expected x"}}"#);
+        assert_eq!(error.unwrap_err(), "spec.replicas: expected i32");
+        let error = decode_json::<Secret>(br#"{"data":{"password":"hunter2!"}}"#);
+        assert_eq!(error.unwrap_err(), "data.password: invalid value");
+    }
+
+    #[test]
+    fn nesting_past_the_limit_is_an_error() {
+        let error = decode_json::<serde_json::Value>("[".repeat(100_000).as_bytes()).unwrap_err();
+        assert!(error.ends_with("recursion limit exceeded"), "{error}");
+    }
+}

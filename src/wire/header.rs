@@ -1,0 +1,181 @@
+//! An object's identity and labels, read without decoding the object.
+
+use std::{borrow::Cow, ops::Range};
+
+use super::{
+    Encoding, Key, Malformed,
+    json::{self, Members},
+    protobuf::fields::{Fields, Value},
+};
+
+/// The parts of `metadata` that a cache needs for every object.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct Header<'a> {
+    pub(crate) namespace: Cow<'a, str>,
+    pub(crate) name: Cow<'a, str>,
+    pub(crate) generate_name: Cow<'a, str>,
+    pub(crate) uid: Cow<'a, str>,
+    pub(crate) version: Cow<'a, str>,
+    /// Zero for a kind that has none.
+    pub(crate) generation: u64,
+    pub(crate) deleting: bool,
+    /// In the form that [`Labels`](super::Labels) reads.
+    pub(crate) labels: String,
+    managed_fields: Range<usize>,
+    /// In protobuf: where the `metadata` field starts, and where its payload lies.
+    metadata: Option<(usize, Range<usize>)>,
+}
+
+impl<'a> Header<'a> {
+    pub(crate) fn scan(encoding: Encoding, object: &'a [u8]) -> Result<Self, Malformed> {
+        let header = match encoding {
+            Encoding::Json => Self::scan_json(object)?,
+            Encoding::Protobuf => Self::scan_protobuf(object)?,
+        };
+        if header.name.is_empty() {
+            return Err(Malformed::Lacks("an object's name"));
+        }
+        if header.version.is_empty() {
+            return Err(Malformed::Lacks("an object's resourceVersion"));
+        }
+        Ok(header)
+    }
+
+    pub(crate) fn key(&self) -> Key {
+        Key::namespaced(&self.namespace, &self.name)
+    }
+
+    /// Replaces `out` with the scanned object less its `managedFields`.
+    pub(crate) fn strip(&self, object: &[u8], out: &mut Vec<u8>) {
+        out.clear();
+        let mut from = 0;
+        if let Some((field_start, payload)) = &self.metadata {
+            out.extend_from_slice(&object[..*field_start]);
+            out.push(METADATA_TAG);
+            push_varint(out, payload.len() - self.managed_fields.len());
+            from = payload.start;
+        }
+        out.extend_from_slice(&object[from..self.managed_fields.start.max(from)]);
+        out.extend_from_slice(&object[self.managed_fields.end.max(from)..]);
+    }
+
+    fn scan_json(object: &'a [u8]) -> Result<Self, Malformed> {
+        let metadata = Members::new(object)?.seek(br#""metadata""#)?;
+        let mut members = metadata.ok_or(Malformed::Lacks("an object's metadata"))?.descend()?;
+        let mut header = Self::default();
+        let first = members.offset();
+        loop {
+            let start = members.offset();
+            let Some(key) = members.key()? else { return Ok(header) };
+            let value = members.value()?;
+            match key {
+                br#""name""# => header.name = json::text(value),
+                br#""generateName""# => header.generate_name = json::text(value),
+                br#""namespace""# => header.namespace = json::text(value),
+                br#""uid""# => header.uid = json::text(value),
+                br#""resourceVersion""# => header.version = json::text(value),
+                br#""generation""# => header.generation = serde_json::from_slice(value).unwrap_or(0),
+                br#""deletionTimestamp""# => header.deleting = value != b"null",
+                br#""labels""# if value.starts_with(b"{") => {
+                    let mut labels = Members::new(value)?;
+                    while let Some(name) = labels.key()? {
+                        header.push_label(&json::text(name), &json::text(labels.value()?));
+                    }
+                }
+                br#""managedFields""# => {
+                    // One comma goes with the member: the one before it, unless it is the first.
+                    if start == first {
+                        members.eat(b',');
+                    }
+                    header.managed_fields = start..members.offset();
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn scan_protobuf(object: &'a [u8]) -> Result<Self, Malformed> {
+        let mut outer = Fields::new(object);
+        let (field_start, metadata) = loop {
+            let start = object.len() - outer.rest().len();
+            match outer.read()?.ok_or(Malformed::Lacks("an object's metadata"))? {
+                (1, Value::Bytes(metadata)) => break (start, metadata),
+                _ => {}
+            }
+        };
+        let end = object.len() - outer.rest().len();
+        let mut header = Self { metadata: Some((field_start, end - metadata.len()..end)), ..Self::default() };
+        let text = |bytes| str::from_utf8(bytes).unwrap_or("");
+        let mut fields = Fields::new(metadata);
+        loop {
+            let start = end - fields.rest().len();
+            match fields.read()? {
+                None => return Ok(header),
+                Some((1, Value::Bytes(name))) => header.name = text(name).into(),
+                Some((2, Value::Bytes(prefix))) => header.generate_name = text(prefix).into(),
+                Some((3, Value::Bytes(namespace))) => header.namespace = text(namespace).into(),
+                Some((5, Value::Bytes(uid))) => header.uid = text(uid).into(),
+                Some((6, Value::Bytes(version))) => header.version = text(version).into(),
+                Some((7, Value::Varint(generation))) => header.generation = generation,
+                Some((9, Value::Bytes(time))) => header.deleting = !time.is_empty(),
+                Some((11, Value::Bytes(pair))) => {
+                    let part = |number| Fields::new(pair).find(number).map(Option::unwrap_or_default);
+                    header.push_label(text(part(1)?), text(part(2)?));
+                }
+                Some((17, _)) => {
+                    let run = &header.managed_fields;
+                    let run_start = if run.end == start { run.start } else { start };
+                    header.managed_fields = run_start..end - fields.rest().len();
+                }
+                Some(_) => {}
+            }
+        }
+    }
+
+    fn push_label(&mut self, name: &str, value: &str) {
+        // Room for a usual set of labels, instead of growing five times.
+        if self.labels.is_empty() {
+            self.labels.reserve(256);
+        }
+        self.labels.extend([name, "\0", value, "\0"]);
+    }
+}
+
+/// Field 1, length-delimited.
+const METADATA_TAG: u8 = 0x0a;
+
+fn push_varint(out: &mut Vec<u8>, mut value: usize) {
+    while value >= 0x80 {
+        out.push(value.to_le_bytes()[0] | 0x80);
+        value >>= 7;
+    }
+    out.push(value.to_le_bytes()[0]);
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    #[test]
+    fn managed_fields_are_cut_wherever_they_stand() {
+        let (name, version) = (r#""name":"a""#, r#""resourceVersion" : "1""#);
+        let managed = r#""managedFields":[{"f:\"}":{}}]"#;
+        for members in [[managed, name, version], [name, managed, version], [name, version, managed]] {
+            let object = format!(r#"{{"spec":{{"metadata":1}}, "metadata": {{ {} }}}}"#, members.join(" , "));
+            let mut stripped = Vec::new();
+            Header::scan(Encoding::Json, object.as_bytes()).unwrap().strip(object.as_bytes(), &mut stripped);
+            assert_eq!(
+                serde_json::from_slice::<Value>(&stripped).unwrap(),
+                json!({"spec": {"metadata": 1}, "metadata": {"name": "a", "resourceVersion": "1"}})
+            );
+        }
+    }
+
+    #[test]
+    fn escapes_in_a_name_are_decoded() {
+        let object = br#"{"metadata":{"name":"a\u003cb","resourceVersion":"1"}}"#;
+        assert_eq!(Header::scan(Encoding::Json, object).unwrap().name, "a<b");
+    }
+}

@@ -1,0 +1,137 @@
+//! The namespace and name of an object.
+
+use std::{
+    cmp::Ordering,
+    fmt,
+    hash::{Hash, Hasher},
+    sync::Arc,
+};
+
+use kube::Resource;
+
+/// An object's name, with its namespace if it has one. Cloning is cheap.
+///
+/// Calls that take a key also take a bare name or a `(namespace, name)` pair. A
+/// [`Context`](crate::Context) looks a bare name up in the namespace of the object being reconciled.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Key {
+    text: Arc<str>,
+    /// Kept apart from the text, so that a slash in a name never reaches another namespace.
+    namespace_length: usize,
+}
+
+impl Key {
+    /// A key with no namespace.
+    pub fn named(name: &str) -> Self {
+        Self { text: name.into(), namespace_length: 0 }
+    }
+
+    /// A key in a namespace. An empty namespace is the same as none.
+    pub fn namespaced(namespace: &str, name: &str) -> Self {
+        Self { text: [namespace, name].concat().into(), namespace_length: namespace.len() }
+    }
+
+    /// The key of an object.
+    pub fn of(object: &impl Resource) -> Self {
+        let meta = object.meta();
+        Self::namespaced(meta.namespace.as_deref().unwrap_or(""), meta.name.as_deref().unwrap_or(""))
+    }
+
+    /// The namespace, if there is one.
+    pub fn namespace(&self) -> Option<&str> {
+        (self.namespace_length > 0).then(|| &self.text[..self.namespace_length])
+    }
+
+    /// The name.
+    pub fn name(&self) -> &str {
+        &self.text[self.namespace_length..]
+    }
+}
+
+impl Hash for Key {
+    #[inline]
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        state.write(self.text.as_bytes());
+    }
+}
+
+impl Ord for Key {
+    fn cmp(&self, other: &Self) -> Ordering {
+        let ours = self.text.as_bytes().split_at(self.namespace_length);
+        ours.cmp(&other.text.as_bytes().split_at(other.namespace_length))
+    }
+}
+
+impl PartialOrd for Key {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.namespace() {
+            Some(namespace) => write!(f, "{namespace}/{}", self.name()),
+            None => f.write_str(self.name()),
+        }
+    }
+}
+
+impl fmt::Debug for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl serde::Serialize for Key {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl From<&Key> for Key {
+    #[inline]
+    fn from(key: &Key) -> Self {
+        key.clone()
+    }
+}
+
+impl From<&str> for Key {
+    fn from(name: &str) -> Self {
+        Self::named(name)
+    }
+}
+
+impl From<&String> for Key {
+    fn from(name: &String) -> Self {
+        Self::named(name)
+    }
+}
+
+impl From<String> for Key {
+    fn from(name: String) -> Self {
+        Self::named(&name)
+    }
+}
+
+impl<N: AsRef<str>, M: AsRef<str>> From<(N, M)> for Key {
+    fn from((namespace, name): (N, M)) -> Self {
+        Self::namespaced(namespace.as_ref(), name.as_ref())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_slash_in_a_name_does_not_make_a_namespace() {
+        assert_eq!(Key::from("other/secret").namespace(), None);
+        assert_ne!(Key::from(("a", "bc")), Key::from(("ab", "c")));
+    }
+
+    #[test]
+    fn keys_sort_by_namespace_first() {
+        assert!(Key::from(("a", "z")) < Key::from(("ab", "a")));
+    }
+}

@@ -1,0 +1,192 @@
+//! Splits one page of a list into objects as it arrives, so that no page is ever held whole.
+
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
+
+use super::{
+    Encoding, Malformed, OBJECT_LIMIT,
+    buffer::Buffer,
+    decode::PROTOBUF_MAGIC,
+    json::Extent,
+    protobuf::fields::{Fields, varint},
+};
+
+/// What a complete page says of its list.
+#[derive(Debug, Default, PartialEq)]
+pub(crate) struct PageEnd {
+    pub(crate) version: String,
+    /// The token of the next page. It is empty on the last.
+    pub(crate) next: String,
+}
+
+pub(crate) struct Page {
+    buffer: Buffer,
+    place: Place,
+    extent: Extent,
+    end: PageEnd,
+    /// Something that only a list has was seen. Any other answer must not pass for an empty list.
+    is_list: bool,
+}
+
+/// What comes next in the body.
+#[derive(Clone, Copy, PartialEq)]
+enum Place {
+    JsonStart,
+    JsonKey,
+    JsonValue(Member),
+    JsonItem,
+    Magic,
+    Envelope,
+    /// This many bytes of the protobuf list are left.
+    List(usize),
+    Done,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Member {
+    Items,
+    Metadata,
+    Other,
+}
+
+enum Progress {
+    NeedsMore,
+    Moved,
+    /// An object of this length is next in the buffer.
+    Item(usize),
+}
+
+impl Page {
+    pub(crate) fn new(encoding: Encoding) -> Self {
+        let place = if encoding == Encoding::Json { Place::JsonStart } else { Place::Magic };
+        let (buffer, extent, end) = Default::default();
+        Self { buffer, place, extent, end, is_list: false }
+    }
+
+    pub(crate) fn push(&mut self, chunk: &[u8]) {
+        if self.place != Place::Done {
+            self.buffer.push(chunk);
+        }
+    }
+
+    /// The next object, or `None` until more bytes are pushed.
+    pub(crate) fn read(&mut self) -> Result<Option<&[u8]>, Malformed> {
+        loop {
+            let progress = match self.place {
+                Place::Done => Progress::NeedsMore,
+                Place::List(0) => self.move_to(Place::Done, 0),
+                Place::Magic | Place::Envelope | Place::List(_) => self.step_protobuf()?,
+                _ => self.step_json()?,
+            };
+            match progress {
+                Progress::NeedsMore => return Ok(None),
+                Progress::Moved => {}
+                Progress::Item(length) => return Ok(Some(self.buffer.take(length))),
+            }
+        }
+    }
+
+    /// Call this when the body has ended.
+    pub(crate) fn finish(self) -> Result<PageEnd, Malformed> {
+        if self.place != Place::Done {
+            Err(Malformed::Truncated)
+        } else if !self.is_list || self.end.version.is_empty() {
+            Err(Malformed::Lacks("a list's items or resourceVersion"))
+        } else {
+            Ok(self.end)
+        }
+    }
+
+    fn move_to(&mut self, place: Place, consumed: usize) -> Progress {
+        self.buffer.take(consumed);
+        self.place = place;
+        Progress::Moved
+    }
+
+    fn step_json(&mut self) -> Result<Progress, Malformed> {
+        let unread = self.buffer.unread();
+        let Some(&token) = unread.first() else { return Ok(Progress::NeedsMore) };
+        match (self.place, token) {
+            (place, b' ' | b'\n' | b'\r' | b'\t')
+            | (place @ (Place::JsonKey | Place::JsonItem), b',')
+            | (place @ Place::JsonValue(_), b':') => return Ok(self.move_to(place, 1)),
+            (Place::JsonStart, b'{') | (Place::JsonItem, b']') => return Ok(self.move_to(Place::JsonKey, 1)),
+            (Place::JsonKey, b'}') => return Ok(self.move_to(Place::Done, 1)),
+            (Place::JsonValue(Member::Items), b'[') => {
+                self.is_list = true;
+                return Ok(self.move_to(Place::JsonItem, 1));
+            }
+            (Place::JsonKey, b'"') | (Place::JsonValue(_), _) | (Place::JsonItem, b'{') => {}
+            _ => return Err(Malformed::Json),
+        }
+        let length = self.extent.measure(unread)?;
+        if length.unwrap_or(unread.len()) > OBJECT_LIMIT {
+            return Err(Malformed::TooLarge);
+        }
+        let Some(length) = length else { return Ok(Progress::NeedsMore) };
+        let next = match (self.place, &unread[..length]) {
+            (Place::JsonItem, _) => return Ok(Progress::Item(length)),
+            (Place::JsonKey, br#""items""#) => Place::JsonValue(Member::Items),
+            (Place::JsonKey, br#""metadata""#) => Place::JsonValue(Member::Metadata),
+            (Place::JsonKey, _) => Place::JsonValue(Member::Other),
+            (Place::JsonValue(Member::Metadata), value) => {
+                let meta: ListMeta = serde_json::from_slice(value).map_err(|_| Malformed::Json)?;
+                self.end.version = meta.resource_version.unwrap_or_default();
+                self.end.next = meta.continue_.unwrap_or_default();
+                Place::JsonKey
+            }
+            (Place::JsonValue(Member::Items), value) => {
+                self.is_list = value == b"null";
+                Place::JsonKey
+            }
+            _ => Place::JsonKey,
+        };
+        Ok(self.move_to(next, length))
+    }
+
+    fn step_protobuf(&mut self) -> Result<Progress, Malformed> {
+        let unread = self.buffer.unread();
+        if self.place == Place::Magic {
+            return match unread.get(..PROTOBUF_MAGIC.len()) {
+                None => Ok(Progress::NeedsMore),
+                Some(PROTOBUF_MAGIC) => Ok(self.move_to(Place::Envelope, PROTOBUF_MAGIC.len())),
+                Some(_) => Err(Malformed::Protobuf),
+            };
+        }
+        let Some((number, head, length)) = field_head(unread)? else { return Ok(Progress::NeedsMore) };
+        if self.place == Place::Envelope && number == 2 {
+            return Ok(self.move_to(Place::List(length), head));
+        }
+        if length > OBJECT_LIMIT {
+            return Err(Malformed::TooLarge);
+        }
+        let Some(payload) = unread.get(head..head + length) else { return Ok(Progress::NeedsMore) };
+        let text = |number| Fields::new(payload).find(number).map(|found| found.unwrap_or_default());
+        let Place::List(left) = self.place else {
+            self.is_list |= number == 1 && text(2)?.ends_with(b"List");
+            return Ok(self.move_to(Place::Envelope, head + length));
+        };
+        let next = Place::List(left.checked_sub(head + length).ok_or(Malformed::Protobuf)?);
+        if number == 2 {
+            self.move_to(next, head);
+            return Ok(Progress::Item(length));
+        }
+        if number == 1 {
+            self.end.version = String::from_utf8_lossy(text(2)?).into();
+            self.end.next = String::from_utf8_lossy(text(3)?).into();
+        }
+        Ok(self.move_to(next, head + length))
+    }
+}
+
+/// A field's number, the length of its tag and prefix, and the length of its payload.
+fn field_head(bytes: &[u8]) -> Result<Option<(u64, usize, usize)>, Malformed> {
+    let Some((tag, tag_width)) = varint(bytes)? else { return Ok(None) };
+    let Some((value, value_width)) = varint(&bytes[tag_width..])? else { return Ok(None) };
+    let head = tag_width + value_width;
+    match tag & 7 {
+        // A number is none of the fields that are read here.
+        0 => Ok(Some((0, head, 0))),
+        2 => Ok(Some((tag >> 3, head, usize::try_from(value).map_err(|_| Malformed::TooLarge)?))),
+        _ => Err(Malformed::Protobuf),
+    }
+}

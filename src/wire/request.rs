@@ -1,0 +1,200 @@
+//! Sends requests, with a bound on every wait and on every body that is held whole.
+
+use std::{fmt, time::Duration};
+
+use bytes::Bytes;
+use http::{HeaderValue, header};
+use http_body_util::BodyExt;
+use kube::{Client, client::Body, core::Status};
+use tokio::time::timeout;
+
+use super::{
+    Encoding, Key, Kind, Malformed, OBJECT_LIMIT,
+    decode::{decode_status, unwrap_envelope},
+};
+use crate::{Error, ErrorKind, error::describe};
+
+/// How much of a failure's body is read. A `Status` that lists every invalid field stays far below.
+const ERROR_BODY_LIMIT: usize = 1 << 20;
+
+/// How much of the server's message an error repeats.
+const MESSAGE_LIMIT: usize = 2048;
+
+/// The server gives up on a request after 60 s, and should be the one to say so.
+const REPLY_PATIENCE: Duration = Duration::from_secs(65);
+
+/// What a request is for. Its errors start with this.
+#[derive(Clone, Copy)]
+pub(crate) struct Call<'a> {
+    pub(crate) verb: &'static str,
+    pub(crate) kind: &'a Kind,
+    pub(crate) namespace: Option<&'a str>,
+    pub(crate) name: Option<&'a str>,
+}
+
+/// A successful response whose body is still to be read.
+pub(crate) struct Response<'a> {
+    call: Call<'a>,
+    code: u16,
+    encoding: Option<Encoding>,
+    body: Body,
+}
+
+/// A successful response, read whole.
+pub(crate) struct Reply {
+    pub(crate) created: bool,
+    pub(crate) json: Vec<u8>,
+}
+
+impl<'a> Call<'a> {
+    pub(crate) fn on(verb: &'static str, kind: &'a Kind, key: &'a Key) -> Self {
+        let name = Some(key.name()).filter(|name| !name.is_empty());
+        Self { verb, kind, namespace: key.namespace(), name }
+    }
+
+    /// Sends a request, and waits up to `patience` for the head of the response.
+    pub(crate) async fn open(
+        self,
+        client: &Client,
+        request: Result<http::Request<Vec<u8>>, impl fmt::Display>,
+        patience: Duration,
+    ) -> Result<Response<'a>, Error> {
+        let mut request = request.map_err(|error| Error::usage(format!("{self}: {error}")))?;
+        let headers = request.headers_mut();
+        headers.entry(header::ACCEPT).or_insert(HeaderValue::from_static("application/json"));
+        // A gzipped watch comes as one member per flush, which kube's decompression does not follow.
+        headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
+        let sent = timeout(patience, client.send(request.map(Body::from))).await;
+        let (head, body) = sent
+            .map_err(|_| self.silent(patience))?
+            .map_err(|error| self.unreachable(&describe(&error)))?
+            .into_parts();
+        let encoding = match head.headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes) {
+            Some(name) if name.starts_with(b"application/vnd.kubernetes.protobuf") => Some(Encoding::Protobuf),
+            Some(name) if !name.starts_with(b"application/json") => None,
+            _ => Some(Encoding::Json),
+        };
+        let response = Response { call: self, code: head.status.as_u16(), encoding, body };
+        if head.status.is_success() { Ok(response) } else { Err(response.into_refusal(patience).await) }
+    }
+
+    /// Sends a request that is answered with one JSON object.
+    pub(crate) async fn send(
+        self,
+        client: &Client,
+        request: Result<http::Request<Vec<u8>>, impl fmt::Display>,
+    ) -> Result<Reply, Error> {
+        let mut response = self.open(client, request, REPLY_PATIENCE).await?;
+        if response.encoding != Some(Encoding::Json) {
+            return Err(self.malformed(Malformed::Json));
+        }
+        let json = response.read_whole(OBJECT_LIMIT, REPLY_PATIENCE).await?;
+        Ok(Reply { created: response.code == 201, json })
+    }
+
+    pub(crate) fn malformed(self, why: Malformed) -> Error {
+        Error::new(ErrorKind::Malformed, format!("{self}: {why}"))
+    }
+
+    pub(crate) fn silent(self, patience: Duration) -> Error {
+        self.unreachable(&format!("the server sent nothing for {} s", patience.as_secs()))
+    }
+
+    fn unreachable(self, why: &str) -> Error {
+        Error::new(ErrorKind::Unreachable, format!("{self}: {why}"))
+    }
+
+    pub(crate) fn refused(self, mut status: Status) -> Error {
+        if self.kind.is_secret() && !matches!(self.verb, "get" | "list" | "watch") {
+            withhold_values(&mut status);
+        }
+        let message = &status.message[..status.message.floor_char_boundary(MESSAGE_LIMIT)];
+        let fix = match (status.code, self.verb) {
+            (401, _) => "; check the credentials in the kubeconfig or service account",
+            (403, _) if message.contains(" cannot ") => {
+                "; grant this verb with RBAC (`Manager::cluster_role` gives the rules that a manager needs)"
+            }
+            (404, "list" | "watch") => "; the server does not serve this kind: is its CRD installed?",
+            _ => "",
+        };
+        let answer = format!("{} {}", status.code, status.reason);
+        Error::refused(format!("{self}: {message} ({}){fix}", answer.trim_end()), status)
+    }
+}
+
+/// Validation and admission quote what they reject, so the fields' names must do.
+fn withhold_values(status: &mut Status) {
+    let mut fields = Vec::new();
+    for cause in status.details.iter_mut().flat_map(|details| &mut details.causes) {
+        cause.message.clear();
+        fields.push(cause.field.as_str());
+    }
+    let denied_by_rbac = status.code == 403 && status.message.contains(" cannot ") && status.message.contains("resource \"secrets\"");
+    if !denied_by_rbac {
+        status.message = "the server's message is withheld, as it may quote the Secret".into();
+        if !fields.is_empty() {
+            status.message += &format!("; it concerns {}", fields.join(", "));
+        }
+    }
+}
+
+impl fmt::Display for Call<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "cannot {} {}", self.verb, self.kind)?;
+        if let Some(name) = self.name {
+            write!(f, " {name:?}")?;
+        }
+        match self.namespace {
+            Some(namespace) => write!(f, " in namespace {namespace:?}"),
+            None if self.kind.namespaced => f.write_str(" in all namespaces"),
+            None => Ok(()),
+        }
+    }
+}
+
+impl Response<'_> {
+    pub(crate) fn encoding(&self) -> Result<Encoding, Error> {
+        self.encoding.ok_or_else(|| self.call.malformed(Malformed::ContentType))
+    }
+
+    /// The next bytes of the body, or `None` at its end. The caller bounds the wait.
+    pub(crate) async fn chunk(&mut self) -> Result<Option<Bytes>, Error> {
+        while let Some(frame) = self.body.frame().await {
+            if let Ok(data) = frame.map_err(|error| self.call.unreachable(&describe(&error)))?.into_data() {
+                return Ok(Some(data));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn read_whole(&mut self, limit: usize, patience: Duration) -> Result<Vec<u8>, Error> {
+        let call = self.call;
+        let read = async {
+            let mut body = Vec::new();
+            while let Some(chunk) = self.chunk().await? {
+                if body.len() + chunk.len() > limit {
+                    return Err(call.malformed(Malformed::TooLarge));
+                }
+                body.extend_from_slice(&chunk);
+            }
+            Ok(body)
+        };
+        timeout(patience, read).await.map_err(|_| call.silent(patience))?
+    }
+
+    /// A body that is not a `Status` is left out: nothing is known of what it holds.
+    async fn into_refusal(mut self, patience: Duration) -> Error {
+        let body = self.read_whole(ERROR_BODY_LIMIT, patience).await.unwrap_or_default();
+        let status = match self.encoding {
+            Some(Encoding::Protobuf) => {
+                unwrap_envelope(&body).ok().and_then(|status| decode_status(Encoding::Protobuf, status))
+            }
+            _ => decode_status(Encoding::Json, &body),
+        };
+        let status = status.filter(Status::is_failure).unwrap_or_else(|| {
+            let phrase = http::StatusCode::from_u16(self.code).ok().and_then(|code| code.canonical_reason());
+            Status::failure(phrase.unwrap_or("unknown HTTP status"), "")
+        });
+        self.call.refused(status.with_code(self.code))
+    }
+}
