@@ -1,12 +1,16 @@
 //! A Kubernetes controller runtime.
 
 mod cache;
+mod controller;
 mod error;
+mod manager;
 mod store;
 mod watch;
 mod wire;
 
 pub use cache::{Cache, Caches, Change, Connection, Health, Namespaces, Predicate, Subscription, Watch, predicate, wait};
+pub use controller::{Action, Cleanup, Context, ControllerBuilder, Failure, Retry, conditions};
 pub use error::{Error, ErrorKind};
+pub use manager::{Manager, Monitor};
 pub use store::{Cached, Query};
 pub use wire::{Key, Object};

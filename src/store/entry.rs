@@ -1,6 +1,7 @@
 //! One version of one object: its identity, its packed bytes and, for a while, its decoded form.
 
 use std::{
+    any::Any,
     fmt,
     sync::{
         Arc,
@@ -58,7 +59,7 @@ impl Identity {
 }
 
 /// An entry whose type does not matter.
-pub(crate) trait Identified: Send + Sync {
+pub(crate) trait Identified: Any + Send + Sync {
     fn identity(&self) -> &Identity;
 }
 
@@ -176,6 +177,11 @@ impl<K: Object> Cached<K> {
 
     pub(crate) fn erased(&self) -> Arc<dyn Identified> {
         self.0.clone()
+    }
+
+    /// An entry whose type was erased, if that type is `K`.
+    pub(crate) fn recover(entry: Arc<dyn Identified>) -> Option<Self> {
+        (entry as Arc<dyn Any + Send + Sync>).downcast().ok().map(Self)
     }
 }
 

@@ -1,0 +1,150 @@
+//! How a run can end.
+
+use std::{error::Error as StdError, fmt, sync::Arc, time::Duration};
+
+use crate::error::{causes, describe};
+
+pub(super) type BoxError = Box<dyn StdError + Send + Sync>;
+
+/// What a successful run asks for next. It replaces whatever an earlier run asked for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Action {
+    pub(crate) requeue: Option<Duration>,
+}
+
+impl Action {
+    /// Run again when something changes.
+    pub fn await_change() -> Self {
+        Self { requeue: None }
+    }
+
+    /// Run again after this long, or sooner if something changes.
+    pub fn requeue(after: Duration) -> Self {
+        Self { requeue: Some(after) }
+    }
+}
+
+/// The answer of a finalizer's cleanup.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Cleanup {
+    /// Nothing is left, so the finalizer is removed.
+    Done,
+    /// Not yet: call again after this long, or sooner if something changes. This is not an error.
+    Pending(Duration),
+}
+
+/// Wraps an error to choose its retry, in place of the exponential backoff.
+///
+/// It is found anywhere among the causes of the error that a run returns, so it works through
+/// `anyhow`, `#[from]` and `#[error(transparent)]`.
+///
+/// ```
+/// # use kubeloop::Retry;
+/// # fn check(replicas: i32) -> anyhow::Result<()> {
+/// if replicas < 0 {
+///     return Err(Retry::never("spec.replicas is negative").into());
+/// }
+/// # Ok(()) }
+/// ```
+#[derive(Debug)]
+pub struct Retry(Marked);
+
+/// A wrapper may hide the outermost error's type, but never that of its source.
+#[derive(Debug)]
+struct Marked {
+    after: Option<Duration>,
+    error: BoxError,
+}
+
+impl Retry {
+    /// A terminal error: the object runs again only when something changes, or at a resync.
+    pub fn never(error: impl Into<BoxError>) -> Self {
+        Self(Marked { after: None, error: error.into() })
+    }
+
+    /// The object runs again after this long, or sooner if something changes.
+    pub fn after(delay: Duration, error: impl Into<BoxError>) -> Self {
+        Self(Marked { after: Some(delay), error: error.into() })
+    }
+}
+
+impl fmt::Display for Retry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Display for Marked {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.error.fmt(f)
+    }
+}
+
+impl StdError for Retry {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(&self.0)
+    }
+}
+
+impl StdError for Marked {
+    fn source(&self) -> Option<&(dyn StdError + 'static)> {
+        Some(&*self.error)
+    }
+}
+
+/// Why a run failed. It displays as the error with its causes.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Failure {
+    /// The reconciler or the cleanup returned this error, or kubeloop met it on their behalf.
+    Error(Arc<dyn StdError + Send + Sync>),
+    /// It panicked with this message.
+    Panic(String),
+    /// It was cancelled after running for this long.
+    Timeout(Duration),
+}
+
+impl Failure {
+    pub(super) fn error(error: impl Into<BoxError>) -> Self {
+        Self::Error(error.into().into())
+    }
+
+    /// The wait that a [`Retry`] chose, where `Some(None)` is never.
+    #[expect(clippy::option_option, reason = "no choice and the choice of no retry differ")]
+    pub(super) fn chosen_retry(&self) -> Option<Option<Duration>> {
+        let Self::Error(error) = self else { return None };
+        causes(&**error).find_map(|cause| cause.downcast_ref::<Marked>()).map(|marked| marked.after)
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Error(error) => f.write_str(&describe(&**error)),
+            Self::Panic(message) => write!(f, "panicked: {message}"),
+            Self::Timeout(limit) => write!(f, "cancelled at the run timeout of {limit:?}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[derive(Debug, thiserror::Error)]
+    #[error(transparent)]
+    struct Wrapper(#[from] Retry);
+
+    #[test]
+    fn a_chosen_retry_is_found_through_wrappers() {
+        let retry = || Retry::never("bad spec");
+        let in_anyhow = || anyhow::Error::from(retry());
+        for failure in [Failure::error(retry()), Failure::error(Wrapper(retry())), Failure::error(in_anyhow())] {
+            assert_eq!((failure.chosen_retry(), failure.to_string()), (Some(None), "bad spec".into()));
+        }
+        assert_eq!(Failure::error(in_anyhow().context("outer")).chosen_retry(), Some(None));
+        assert_eq!(Failure::error("plain").chosen_retry(), None);
+    }
+}

@@ -1,0 +1,244 @@
+//! The declaration of a controller.
+
+use std::{any::Any, fmt, sync::Arc, time::Duration};
+
+use futures::{
+    FutureExt, Stream, StreamExt, TryFutureExt,
+    future::BoxFuture,
+    stream::{BoxStream, select_all},
+};
+use kube::Client;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::{
+    Action, Cleanup, Context, Controller, Failure, Options, Signals,
+    action::BoxError,
+    dispatcher::Dispatcher,
+    finalizer::Finalizer,
+    queue::Pacing,
+    run::{ErrorHook, GoneHook, Handler, Program},
+    source::{AnyDeclared, Declared, Role},
+    state::State,
+};
+use crate::{Cache, Cached, Caches, Key, Object, Watch, predicate, wire::Kind};
+
+const DEFAULTS: Options = Options {
+    concurrency: 16,
+    timeout: Duration::from_mins(5),
+    read_timeout: Duration::from_secs(30),
+    resync: Some(Duration::from_hours(10)),
+    pacing: Pacing { first_retry: Duration::from_millis(250), longest_retry: Duration::from_mins(5), debounce: None },
+};
+
+/// A controller that has been declared and not yet started.
+pub(crate) struct Registration {
+    pub(crate) controller: Arc<Controller>,
+    pub(crate) primary: Arc<Kind>,
+    pub(crate) owned: Vec<Arc<Kind>>,
+    pub(crate) has_finalizer: bool,
+    dispatcher: Dispatcher,
+}
+
+impl Registration {
+    pub(crate) fn run(self, client: Client, signals: Signals) -> BoxFuture<'static, ()> {
+        self.dispatcher.run(client, signals).boxed()
+    }
+}
+
+/// Declares a controller for the kind `K`. It comes from [`Manager::controller`](crate::Manager::controller),
+/// and [`reconcile`](Self::reconcile) completes it.
+///
+/// No run starts before every declared cache has synced. An object never has two runs at once, and any
+/// number of triggers during a run give one more. Changes go before start-up and resync work.
+#[must_use = "a controller does nothing until `reconcile` is called"]
+pub struct ControllerBuilder<'a, K> {
+    registrations: &'a mut Vec<Registration>,
+    caches: Caches,
+    name: String,
+    options: Options,
+    primary: Declared<K>,
+    others: Vec<Box<dyn AnyDeclared>>,
+    owned: Vec<Arc<Kind>>,
+    triggers: Vec<BoxStream<'static, Key>>,
+    finalizer: Option<(Finalizer, Handler<K, Cleanup>)>,
+    on_error: Option<ErrorHook<K>>,
+    on_gone: Option<GoneHook<K>>,
+}
+
+impl<'a, K: Object> ControllerBuilder<'a, K> {
+    pub(crate) fn new(registrations: &'a mut Vec<Registration>, caches: Caches, name: String, watch: Watch<K>) -> Self {
+        let roles = vec![(Role::Primary, watch.predicate.clone())];
+        let primary = Declared { cache: caches.get(watch), roles };
+        let (others, owned, triggers, finalizer, on_error, on_gone) = Default::default();
+        Self { registrations, caches, name, options: DEFAULTS, primary, others, owned, triggers, finalizer, on_error, on_gone }
+    }
+
+    /// Runs an object when one that it owns, or has just stopped owning, changes.
+    pub fn owns<T: Object>(mut self, watch: Watch<T>) -> Self {
+        self.owned.push(watch.scope.kind.clone());
+        self.declare(watch, Role::Owned)
+    }
+
+    /// Lets runs read this kind through the [`Context`], which then wakes each object for just what it
+    /// read. The primary, owned and mapped kinds can be read without this.
+    pub fn reads<T: Object>(self, watch: Watch<T>) -> Self {
+        self.declare(watch, Role::Read)
+    }
+
+    /// Runs the objects that `mapper` names for the old and the new version of a changed object. A bare
+    /// name is in the changed object's namespace. Where a run reads the object anyway,
+    /// [`reads`](Self::reads) does this with no mapper.
+    pub fn watches<T: Object, I>(self, watch: Watch<T>, mapper: impl Fn(&T) -> I + Send + Sync + 'static) -> Self
+    where
+        I: IntoIterator<Item: Into<Key>>,
+    {
+        self.declare(watch, Role::Mapped(Box::new(move |object| mapper(object).into_iter().map(Into::into).collect())))
+    }
+
+    /// Runs each object that a stream names. Names that no object has are ignored, and the stream may
+    /// end. It is not read while this process is a standby.
+    pub fn triggers(mut self, keys: impl Stream<Item: Into<Key>> + Send + 'static) -> Self {
+        self.triggers.push(keys.map(|key| key.into()).boxed());
+        self
+    }
+
+    /// Puts the finalizer `name` on each object before its first run. Once the object is being
+    /// deleted, `cleanup` runs in place of the reconciler until it answers [`Cleanup::Done`].
+    ///
+    /// Cleanup may run again after a restart, so it must be safe to repeat. An object that leaves the
+    /// controller's selectors or namespaces keeps the finalizer.
+    pub fn finalizer<F, E>(mut self, name: &str, cleanup: impl Fn(Arc<K>, Context) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = Result<Cleanup, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        self.finalizer = Some((Finalizer(name.into()), handler(cleanup)));
+        self
+    }
+
+    /// Calls `hook` after each run that fails, panics or times out, and before the object runs again.
+    /// Its writes through the context do not cut the backoff short. An object that does not decode
+    /// has no run, and shows in the log and in its cache's health instead.
+    pub fn on_error<F>(mut self, hook: impl Fn(Arc<K>, Failure, Context) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        self.on_error = Some(Box::new(move |object, failure, cx| hook(object, failure, cx).boxed()));
+        self
+    }
+
+    /// Calls `hook` once, after its last run, for an object that was deleted or left the scope. Use it to
+    /// free what this process holds. It is not called for an object that never ran here, so anything
+    /// that must be cleaned up needs a [`finalizer`](Self::finalizer).
+    pub fn on_gone<F>(mut self, hook: impl Fn(Cached<K>) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = ()> + Send + 'static,
+    {
+        self.on_gone = Some(Box::new(move |last| hook(last).boxed()));
+        self
+    }
+
+    /// How many objects may run at once, at least one. Default: 16.
+    pub fn concurrency(mut self, runs: usize) -> Self {
+        self.options.concurrency = runs.max(1);
+        self
+    }
+
+    /// Cancels a run that takes longer, at its next `.await`, and retries it. Default: 5 minutes.
+    pub fn timeout(mut self, limit: Duration) -> Self {
+        self.options.timeout = limit;
+        self
+    }
+
+    /// How long a read waits for the cache to catch up with an own write, or for a watch that
+    /// started at run time to sync. Past it the read fails. Default: 30 s.
+    pub fn read_timeout(mut self, limit: Duration) -> Self {
+        self.options.read_timeout = limit;
+        self
+    }
+
+    /// The wait after an object's first failure, which doubles with each further one up to `longest`.
+    /// Up to a quarter is taken off at random. A change does not wait. Default: 250 ms to 5 minutes.
+    pub fn backoff(mut self, first: Duration, longest: Duration) -> Self {
+        (self.options.pacing.first_retry, self.options.pacing.longest_retry) = (first, longest);
+        self
+    }
+
+    /// Holds a changed object until it has been `quiet` for that long, but no longer than `longest`.
+    /// Default: off.
+    pub fn debounce(mut self, quiet: Duration, longest: Duration) -> Self {
+        self.options.pacing.debounce = Some((quiet, longest));
+        self
+    }
+
+    /// Runs every object this often, from the cache and at low priority. `None` or zero turns it off.
+    /// Default: 10 hours.
+    pub fn resync(mut self, period: impl Into<Option<Duration>>) -> Self {
+        self.options.resync = period.into().filter(|period| !period.is_zero());
+        self
+    }
+
+    /// Gives the function that makes the world match one object, and adds the controller to its manager.
+    ///
+    /// It has the form `async fn(Arc<K>, Context) -> Result<Action, E>`. To pass state of your own,
+    /// wrap it: `move |object, cx| reconcile(object, cx, state.clone())`. `E` is any error that converts
+    /// into `Box<dyn Error + Send + Sync>`, `anyhow::Error` included.
+    pub fn reconcile<F, E>(mut self, reconcile: impl Fn(Arc<K>, Context) -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = Result<Action, E>> + Send + 'static,
+        E: Into<BoxError>,
+    {
+        self.heed_finalizer();
+        let Self { registrations, caches, name, options, primary, mut others, owned, triggers, finalizer, on_error, on_gone } = self;
+        let (cache, kind) = (primary.cache.clone(), primary.cache.erased().scope().kind.clone());
+        let state = Mutex::new(State { has_gone_hook: on_gone.is_some(), ..State::new(options.pacing) });
+        let controller = Arc::new(Controller { name, kind: kind.clone(), options, caches, state, nudge: Notify::new() });
+        let (has_finalizer, reconcile) = (finalizer.is_some(), handler(reconcile));
+        let program = Arc::new(Program { controller: controller.clone(), cache, reconcile, finalizer, on_error, on_gone });
+        others.insert(0, Box::new(primary));
+        let dispatcher = Dispatcher {
+            controller: controller.clone(),
+            declared: others,
+            triggers: select_all(triggers),
+            runner: Box::new(move |client, start, job| program.clone().work(client, start, job).boxed()),
+        };
+        registrations.push(Registration { controller, primary: kind, owned, has_finalizer, dispatcher });
+    }
+
+    /// No predicate may hide that somebody took the finalizer away.
+    fn heed_finalizer(&mut self) {
+        if let (Some((Finalizer(name), _)), Some((_, own))) = (&self.finalizer, self.primary.roles.first_mut()) {
+            let name = name.clone();
+            let toggled = predicate::metadata(move |meta| meta.finalizers.is_some_and(|all| all.contains(&name)));
+            *own = own.take().map(|own| own.or(toggled));
+        }
+    }
+
+    fn declare<T: Object>(mut self, watch: Watch<T>, role: Role<T>) -> Self {
+        let role = (role, watch.predicate.clone());
+        let cache: Cache<T> = self.caches.get(watch);
+        let others = self.others.iter_mut().map(|declared| &mut **declared as &mut dyn Any);
+        let all = others.chain([&mut self.primary as &mut dyn Any]);
+        let mut same_type = all.filter_map(|declared| declared.downcast_mut::<Declared<T>>());
+        match same_type.find(|declared| Arc::ptr_eq(&declared.cache.erased(), &cache.erased())) {
+            Some(declared) => declared.roles.push(role),
+            None => self.others.push(Box::new(Declared { cache, roles: vec![role] })),
+        }
+        self
+    }
+}
+
+fn handler<K, T, F, E>(function: impl Fn(Arc<K>, Context) -> F + Send + Sync + 'static) -> Handler<K, T>
+where
+    F: Future<Output = Result<T, E>> + Send + 'static,
+    E: Into<BoxError>,
+{
+    Box::new(move |object, cx| function(object, cx).map_err(|error| Failure::error(error)).boxed())
+}
+
+impl<K> fmt::Debug for ControllerBuilder<'_, K> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "ControllerBuilder({})", self.name)
+    }
+}

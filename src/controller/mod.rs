@@ -1,0 +1,57 @@
+//! Triggers, queue, runner, context, own writes and finalizer.
+
+mod action;
+mod barrier;
+mod builder;
+mod cause;
+pub mod conditions;
+mod context;
+mod dependencies;
+mod dispatcher;
+mod finalizer;
+mod flight;
+mod history;
+mod ledger;
+mod queue;
+mod reads;
+mod report;
+mod request;
+mod routing;
+mod run;
+mod source;
+mod state;
+mod writes;
+
+use std::{sync::Arc, time::Duration};
+
+pub use action::{Action, Cleanup, Failure, Retry};
+pub use builder::ControllerBuilder;
+pub(crate) use builder::Registration;
+pub use context::Context;
+pub(crate) use dispatcher::Signals;
+use parking_lot::Mutex;
+pub(crate) use report::{ControllerReport, Unrest};
+use tokio::sync::Notify;
+
+use crate::{Caches, wire::Kind};
+
+/// What a controller's dispatcher, its runs and its observers share.
+pub(crate) struct Controller {
+    pub(crate) name: String,
+    kind: Arc<Kind>,
+    options: Options,
+    caches: Caches,
+    /// Taken before a cache's lock, never after, and never held while a user's code runs.
+    state: Mutex<state::State>,
+    /// Tells the dispatcher that a context has changed the queue or the sources.
+    nudge: Notify,
+}
+
+#[derive(Clone, Copy)]
+struct Options {
+    concurrency: usize,
+    timeout: Duration,
+    read_timeout: Duration,
+    resync: Option<Duration>,
+    pacing: queue::Pacing,
+}

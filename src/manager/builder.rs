@@ -1,0 +1,83 @@
+//! The declaration of everything that one process runs.
+
+use std::{fmt, time::Duration};
+
+use super::Monitor;
+use crate::{Caches, ControllerBuilder, Namespaces, Object, Watch, controller::Registration};
+
+/// Runs controllers, shares their caches, and stops them cleanly.
+///
+/// It needs no cluster until [`run`](Self::run).
+pub struct Manager {
+    pub(super) caches: Caches,
+    pub(super) controllers: Vec<Registration>,
+    pub(super) monitor: Monitor,
+    pub(super) sync_timeout: Option<Duration>,
+    pub(super) shutdown_timeout: Duration,
+}
+
+impl Manager {
+    /// A manager whose watches cover all namespaces.
+    pub fn new() -> Self {
+        Self::with(None)
+    }
+
+    /// A manager whose watches cover these namespaces, unless one names its own.
+    pub fn namespaced(namespaces: impl Into<Namespaces>) -> Self {
+        Self::with(Some(namespaces.into()))
+    }
+
+    fn with(namespaces: Option<Namespaces>) -> Self {
+        let caches = Caches::new(namespaces);
+        let monitor = Monitor::new(caches.clone());
+        Self { caches, controllers: Vec::new(), monitor, sync_timeout: None, shutdown_timeout: Duration::from_secs(25) }
+    }
+
+    /// Starts to declare a controller for the objects of `watch`.
+    ///
+    /// `name` is its field manager, and labels its logs and metrics. Keep it from release to release:
+    /// under a new name, the fields that it applied under the old one are never removed.
+    pub fn controller<K: Object>(&mut self, name: &str, watch: Watch<K>) -> ControllerBuilder<'_, K> {
+        ControllerBuilder::new(&mut self.controllers, self.caches.clone(), name.into(), watch)
+    }
+
+    /// The shared caches, for code outside the controllers.
+    pub fn caches(&self) -> &Caches {
+        &self.caches
+    }
+
+    /// A view of the manager that can be kept while it runs.
+    pub fn monitor(&self) -> Monitor {
+        self.monitor.clone()
+    }
+
+    /// Makes [`run`](Self::run) fail if a cache has not synced this long after the start. The error
+    /// names the cache and the reason.
+    ///
+    /// Default: no limit. The reason is logged, and a CRD or a role that comes late is picked up.
+    pub fn sync_timeout(&mut self, limit: Duration) -> &mut Self {
+        self.sync_timeout = Some(limit);
+        self
+    }
+
+    /// How long runs may go on after the signal to stop, before they are cancelled.
+    ///
+    /// Default: 25 s, which fits in a Pod's default grace period of 30 s.
+    pub fn shutdown_timeout(&mut self, limit: Duration) -> &mut Self {
+        self.shutdown_timeout = limit;
+        self
+    }
+}
+
+impl Default for Manager {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Manager {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let names: Vec<_> = self.controllers.iter().map(|declared| &declared.controller.name).collect();
+        f.debug_struct("Manager").field("controllers", &names).field("caches", &self.caches).finish_non_exhaustive()
+    }
+}

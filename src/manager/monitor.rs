@@ -1,0 +1,134 @@
+//! Looking at a manager while it runs.
+
+use std::{
+    fmt,
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use serde::Serialize;
+use tokio::time::{sleep, timeout};
+
+use crate::{
+    Caches, Error, ErrorKind, Health,
+    controller::{Controller, ControllerReport, Unrest},
+};
+
+/// How many objects of each controller a report details.
+const REPORTED_OBJECTS: usize = 200;
+
+const IDLE_POLL: Duration = Duration::from_millis(10);
+
+/// A view of a [`Manager`](crate::Manager). Cloning is cheap.
+#[derive(Clone)]
+pub struct Monitor {
+    caches: Caches,
+    /// Set when the manager starts.
+    controllers: Arc<OnceLock<Vec<Arc<Controller>>>>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Report {
+    pub(super) caches: Vec<CacheReport>,
+    pub(super) controllers: Vec<ControllerReport>,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct CacheReport {
+    pub(super) name: String,
+    pub(super) synced: bool,
+    pub(super) connection: String,
+    pub(super) seconds_since_contact: Option<f64>,
+    pub(super) last_error: Option<String>,
+    pub(super) objects: usize,
+    pub(super) packed_bytes: usize,
+    pub(super) relists: u64,
+    pub(super) undecodable: Vec<String>,
+    pub(super) lagging_subscribers: usize,
+}
+
+impl Monitor {
+    pub(super) fn new(caches: Caches) -> Self {
+        Self { caches, controllers: Arc::default() }
+    }
+
+    pub(super) fn register(&self, controllers: Vec<Arc<Controller>>) {
+        self.controllers.get_or_init(|| controllers);
+    }
+
+    /// Caches, queues, failing objects and recent runs, with no object's body. Fields may be added.
+    pub fn report(&self) -> serde_json::Value {
+        serde_json::json!(self.snapshot(REPORTED_OBJECTS, ""))
+    }
+
+    /// Waits until the manager has nothing left to do about the cluster as it is now: every cache
+    /// equals the server, and no object is running, queued or waiting to retry. A requeue that is
+    /// pending does not count.
+    ///
+    /// It is meant for tests, as it lists every cached kind. After `limit` it fails, and names the
+    /// object that keeps running and what wakes it.
+    pub async fn idle(&self, limit: Duration) -> Result<(), Error> {
+        let mut obstacle = Unrest::Other("the server did not answer".into());
+        let settle = async {
+            while let Err(found) = self.check_idle().await {
+                // An object in a loop is now and then between runs, and is still the best explanation.
+                if !matches!((&obstacle, &found), (Unrest::Object(_), Unrest::Other(_))) {
+                    obstacle = found;
+                }
+                sleep(IDLE_POLL).await;
+            }
+        };
+        let settled = timeout(limit, settle).await;
+        let (Unrest::Object(obstacle) | Unrest::Other(obstacle)) = obstacle;
+        settled.map_err(|_| Error::new(ErrorKind::Timeout, format!("the manager is not idle after {limit:?}: {obstacle}")))
+    }
+
+    async fn check_idle(&self) -> Result<(), Unrest> {
+        let controllers = self.controllers.get().ok_or_else(|| Unrest::Other("it is not running".into()))?;
+        if let Some(health) = self.caches.live().iter().map(|cache| cache.health()).find(|health| !health.synced) {
+            return Err(Unrest::Other(health.holdup()));
+        }
+        let rest = || controllers.iter().map(|controller| controller.rest()).sum::<Result<u64, _>>();
+        let before = rest()?;
+        for cache in self.caches.live() {
+            if !cache.is_current().await.map_err(|error| Unrest::Other(error.to_string()))? {
+                return Err(Unrest::Other(format!("the cache of {} is behind the server", cache.scope())));
+            }
+        }
+        if rest()? == before { Ok(()) } else { Err(Unrest::Other("objects keep running".into())) }
+    }
+
+    /// Details up to `limit` objects of each controller, of those whose key contains `filter`.
+    pub(super) fn snapshot(&self, limit: usize, filter: &str) -> Report {
+        let wanted = |key: &crate::Key| filter.is_empty() || key.to_string().contains(filter);
+        let controllers = self.controllers.get().into_iter().flatten();
+        Report {
+            caches: self.caches.live().iter().map(|cache| cache.health().into()).collect(),
+            controllers: controllers.map(|controller| controller.report(limit, wanted)).collect(),
+        }
+    }
+}
+
+impl From<Health> for CacheReport {
+    fn from(health: Health) -> Self {
+        Self {
+            name: health.name,
+            synced: health.synced,
+            connection: format!("{:?}", health.connection).to_lowercase(),
+            seconds_since_contact: health.since_contact.map(|since| since.as_secs_f64()),
+            last_error: health.last_error.map(|error| error.to_string()),
+            objects: health.objects,
+            packed_bytes: health.packed_bytes,
+            relists: health.relists,
+            undecodable: health.undecodable.iter().map(ToString::to_string).collect(),
+            lagging_subscribers: health.lagging_subscribers,
+        }
+    }
+}
+
+impl fmt::Debug for Monitor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Monitor").finish_non_exhaustive()
+    }
+}
