@@ -8,7 +8,9 @@ mod store;
 mod watch;
 mod wire;
 
-pub use cache::{Cache, Caches, Change, Connection, Health, Namespaces, Predicate, Subscription, Watch, predicate, wait};
+pub use cache::{
+    Cache, Caches, Change, Connection, Health, Namespaces, Predicate, Subscription, Watch, predicate, wait,
+};
 pub use controller::{Action, Cleanup, Context, ControllerBuilder, Failure, Retry, conditions};
 pub use error::{Error, ErrorKind};
 pub use manager::{Manager, Monitor};

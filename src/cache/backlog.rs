@@ -54,7 +54,8 @@ impl<K> Backlog<K> {
     /// Gives a new subscriber the current objects, which do not count against its limit.
     pub(super) fn start(&mut self, objects: impl Iterator<Item = Cached<K>>, sequence: u64) {
         let added = |latest| Delta { before: None, latest, gone: None, merged: false, sequence };
-        self.merged = (0..).zip(objects.map(|object| Merged { deleted: None, current: Some(added(object)) })).collect();
+        self.merged =
+            (0..).zip(objects.map(|object| Merged { deleted: None, current: Some(added(object)) })).collect();
         self.next_position = self.merged.len() as u64;
         self.synced_at = Some(self.next_position);
     }

@@ -49,7 +49,17 @@ impl<K: Object> Contents<K> {
     pub(super) fn new(name: String, kind: Arc<Kind>) -> Self {
         let (index_names, mailboxes) = Default::default();
         let table = Table::new();
-        Self { name, kind, table, partitions: None, index_names, relists: 0, synced: false, sequence: 0, mailboxes }
+        Self {
+            name,
+            kind,
+            table,
+            partitions: None,
+            index_names,
+            relists: 0,
+            synced: false,
+            sequence: 0,
+            mailboxes,
+        }
     }
 
     pub(super) fn is_synced(&self) -> bool {
@@ -84,7 +94,10 @@ impl<K: Object> Contents<K> {
             (Some(partitions), None) => partitions.values().all(listed),
             (Some(_), Some(namespace)) => listed(self.partition(Some(namespace)).ok_or_else(|| {
                 let fix = "add it to the namespaces of its `Watch` or of the manager";
-                Error::usage(format!("the cache of {} does not cover namespace {namespace:?}: {fix}", self.name))
+                Error::usage(format!(
+                    "the cache of {} does not cover namespace {namespace:?}: {fix}",
+                    self.name
+                ))
             })?),
         };
         if listed { Ok(()) } else { Err(Error::new(ErrorKind::NotSynced, self.health().holdup())) }
@@ -118,13 +131,17 @@ impl<K: Object> Contents<K> {
         if self.synced {
             let delta = Delta { before, latest, gone, merged: false, sequence: self.sequence };
             self.mailboxes.retain(|mailbox| {
-                mailbox.upgrade().map(|mailbox| mailbox.deliver(|backlog| backlog.push(delta.clone()))).is_some()
+                mailbox
+                    .upgrade()
+                    .map(|mailbox| mailbox.deliver(|backlog| backlog.push(delta.clone())))
+                    .is_some()
             });
         }
     }
 
     pub(super) fn advance(&mut self, namespace: &Option<String>, version: &str) {
-        if let Some(partition) = self.partitions.as_mut().and_then(|partitions| partitions.get_mut(namespace)) {
+        if let Some(partition) = self.partitions.as_mut().and_then(|partitions| partitions.get_mut(namespace))
+        {
             version.clone_into(partition.position.get_or_insert_default());
         }
     }
@@ -163,7 +180,9 @@ impl<K: Object> Contents<K> {
             synced: self.synced,
             connection: links.iter().map(|link| link.connection).max().unwrap_or(idle),
             since_contact: links.iter().map(|link| link.contact).min().flatten().map(|at| at.elapsed()),
-            last_error: failures.max_by_key(|(state, (at, _))| (*state, *at)).map(|(_, (_, error))| error.clone()),
+            last_error: failures
+                .max_by_key(|(state, (at, _))| (*state, *at))
+                .map(|(_, (_, error))| error.clone()),
             objects: self.table.len(),
             packed_bytes: self.table.packed_bytes(),
             relists: self.relists,

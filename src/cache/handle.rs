@@ -175,7 +175,10 @@ impl<K: Object> Owner<K> {
         let contents = RwLock::new(Contents::new(scope.to_string(), scope.kind.clone()));
         Self {
             shared: Arc::new(Shared { scope, shelf, contents, changed: Notify::new() }),
-            settings: Mutex::new(Settings { storage: watch.storage.clone(), decoded_budget: watch.decoded_budget }),
+            settings: Mutex::new(Settings {
+                storage: watch.storage.clone(),
+                decoded_budget: watch.decoded_budget,
+            }),
             running: OnceLock::new(),
         }
     }
@@ -229,7 +232,8 @@ impl<K: Object> AnyCache for Owner<K> {
             let Scope { kind, labels, fields, .. } = self.shared.scope.clone();
             let target = Target { client, kind, namespace: None, labels, fields };
             self.shared.contents.write().index_names = settings.storage.indexes.keys().cloned().collect();
-            let task = tokio::spawn(keep_filled(self.shared.clone(), target.clone(), settings.storage.clone()));
+            let task =
+                tokio::spawn(keep_filled(self.shared.clone(), target.clone(), settings.storage.clone()));
             (target, AbortOnDropHandle::new(task))
         });
     }
@@ -252,7 +256,9 @@ impl<K: Object> AnyCache for Owner<K> {
             let mut served = BTreeMap::new();
             for namespace in self.shared.scope.partitions() {
                 let target = Target { namespace, ..target.clone() };
-                target.list("", |header| drop(served.insert(header.key(), header.version.into_owned()))).await?;
+                target
+                    .list("", |header| drop(served.insert(header.key(), header.version.into_owned())))
+                    .await?;
             }
             let contents = self.shared.contents.read();
             let held = contents.table.iter(None).map(|object| (object.key(), object.version()));

@@ -33,7 +33,8 @@ pub(super) async fn keep_filled<K: Object>(shared: Arc<Shared<K>>, target: Targe
             let target = Target { namespace: namespace.clone(), ..target.clone() };
             let shared = shared.clone();
             let protobuf = shared.shelf.decoder.reads_protobuf();
-            let mut filler = Filler { shared, namespace: namespace.clone(), intake, link, list: 0, listing: None };
+            let mut filler =
+                Filler { shared, namespace: namespace.clone(), intake, link, list: 0, listing: None };
             let watch = tokio::spawn(async move { follow(&target, protobuf, &mut filler).await });
             watches.insert(namespace, AbortOnDropHandle::new(watch));
         }
@@ -52,7 +53,8 @@ fn repartition<K: Object>(
 ) -> Vec<(Option<String>, Arc<Mutex<Link>>)> {
     let mut partitions = contents.partitions.take().unwrap_or_default();
     for (namespace, _) in partitions.extract_if(.., |namespace, _| !wanted.contains(namespace)) {
-        let keys: Vec<_> = contents.table.iter(namespace.as_deref()).map(|object| object.key().clone()).collect();
+        let keys: Vec<_> =
+            contents.table.iter(namespace.as_deref()).map(|object| object.key().clone()).collect();
         for key in keys {
             contents.remove(&key, None);
         }

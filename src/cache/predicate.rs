@@ -54,7 +54,9 @@ pub fn finalizers<K: Object>() -> Predicate<K> {
 }
 
 /// Passes when the value that `project` takes from an object changes. It decodes both versions.
-pub fn projection<K: Object, T: PartialEq>(project: impl Fn(&K) -> T + Send + Sync + 'static) -> Predicate<K> {
+pub fn projection<K: Object, T: PartialEq>(
+    project: impl Fn(&K) -> T + Send + Sync + 'static,
+) -> Predicate<K> {
     from_fn(move |old, new| project(old) != project(new))
 }
 

@@ -151,7 +151,9 @@ impl<K> Clone for Change<K> {
         match self {
             Self::Added(object) => Self::Added(object.clone()),
             Self::Updated { old, new } => Self::Updated { old: old.clone(), new: new.clone() },
-            Self::Deleted { object, observed } => Self::Deleted { object: object.clone(), observed: *observed },
+            Self::Deleted { object, observed } => {
+                Self::Deleted { object: object.clone(), observed: *observed }
+            }
             Self::Synced => Self::Synced,
             Self::Lagged => Self::Lagged,
         }

@@ -32,12 +32,19 @@ pub async fn until<K: Object>(
     timeout: Duration,
     mut condition: impl FnMut(&K) -> bool,
 ) -> Result<Arc<K>, Error> {
-    let judge = |object: Option<&Cached<K>>| object?.decode().map(|found| condition(&found).then_some(found)).transpose();
+    let judge = |object: Option<&Cached<K>>| {
+        object?.decode().map(|found| condition(&found).then_some(found)).transpose()
+    };
     follow(client, watch, key.into(), timeout, "meet the condition", judge).await?
 }
 
 /// Waits until this object is gone. A later object with its name does not count as it.
-pub async fn deleted<K: Object>(client: &Client, mut watch: Watch<K>, object: &K, timeout: Duration) -> Result<(), Error> {
+pub async fn deleted<K: Object>(
+    client: &Client,
+    mut watch: Watch<K>,
+    object: &K,
+    timeout: Duration,
+) -> Result<(), Error> {
     // Leaving a selector would look like a delete.
     (watch.scope.labels, watch.scope.fields) = Default::default();
     let uid = object.meta().uid.as_deref();

@@ -196,6 +196,9 @@ impl<K> fmt::Debug for Watch<K> {
 impl Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{}", self.kind, if self.kind.metadata_only { " (metadata)" } else { "" })?;
-        [&self.labels, &self.fields].iter().filter(|text| !text.is_empty()).try_for_each(|text| write!(f, " [{text}]"))
+        [&self.labels, &self.fields]
+            .iter()
+            .filter(|text| !text.is_empty())
+            .try_for_each(|text| write!(f, " [{text}]"))
     }
 }

@@ -141,7 +141,9 @@ mod tests {
     fn a_chosen_retry_is_found_through_wrappers() {
         let retry = || Retry::never("bad spec");
         let in_anyhow = || anyhow::Error::from(retry());
-        for failure in [Failure::error(retry()), Failure::error(Wrapper(retry())), Failure::error(in_anyhow())] {
+        for failure in
+            [Failure::error(retry()), Failure::error(Wrapper(retry())), Failure::error(in_anyhow())]
+        {
             assert_eq!((failure.chosen_retry(), failure.to_string()), (Some(None), "bad spec".into()));
         }
         assert_eq!(Failure::error(in_anyhow().context("outer")).chosen_retry(), Some(None));

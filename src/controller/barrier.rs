@@ -12,10 +12,17 @@ use crate::{
 
 /// What a write left on the server.
 pub(super) enum Effect {
-    Stored { uid: String, version: String, labels: String },
+    Stored {
+        uid: String,
+        version: String,
+        labels: String,
+    },
     /// A delete has no dependable version. `held_by` had that UID when the write was sent, so its
     /// absence there means "gone" and not "not seen yet".
-    Removed { uid: String, held_by: Vec<SourceId> },
+    Removed {
+        uid: String,
+        held_by: Vec<SourceId>,
+    },
 }
 
 pub(super) struct Barrier {
@@ -56,7 +63,13 @@ impl Barrier {
             (Effect::Stored { version, .. }, Effect::Stored { version: before, .. }) if reached(version, before))
     }
 
-    pub(super) fn progress(&self, key: &Key, source: SourceId, sight: &Sight, cache: &dyn Lookup) -> Progress {
+    pub(super) fn progress(
+        &self,
+        key: &Key,
+        source: SourceId,
+        sight: &Sight,
+        cache: &dyn Lookup,
+    ) -> Progress {
         if !cache.covers(key) {
             return Progress::Passed;
         }
@@ -72,10 +85,12 @@ impl Barrier {
             }
         };
         let by_itself = match &self.effect {
-            Effect::Stored { version, labels, .. } => match towards(version, sight.labels.matches(Labels(labels))) {
-                Progress::Behind if sight.has_fields && held.is_none() => Progress::Unknown,
-                progress => progress,
-            },
+            Effect::Stored { version, labels, .. } => {
+                match towards(version, sight.labels.matches(Labels(labels))) {
+                    Progress::Behind if sight.has_fields && held.is_none() => Progress::Unknown,
+                    progress => progress,
+                }
+            }
             Effect::Removed { uid, .. } if held.is_some_and(|held| held.uid() == uid) => Progress::Behind,
             Effect::Removed { held_by, .. } if held_by.contains(&source) => Progress::Passed,
             Effect::Removed { .. } => Progress::Unknown,
@@ -88,7 +103,8 @@ impl Barrier {
     pub(super) fn locate(&mut self, source: SourceId, answer: Located) {
         match self.located.iter_mut().find(|(id, _)| *id == source) {
             // An object that keeps changing must not keep moving the goal.
-            Some((_, known)) if answer.present && known.present && reached(&answer.version, &known.version) => {}
+            Some((_, known))
+                if answer.present && known.present && reached(&answer.version, &known.version) => {}
             Some((_, known)) => *known = answer,
             None => self.located.push((source, answer)),
         }

@@ -28,7 +28,11 @@ const DEFAULTS: Options = Options {
     timeout: Duration::from_mins(5),
     read_timeout: Duration::from_secs(30),
     resync: Some(Duration::from_hours(10)),
-    pacing: Pacing { first_retry: Duration::from_millis(250), longest_retry: Duration::from_mins(5), debounce: None },
+    pacing: Pacing {
+        first_retry: Duration::from_millis(250),
+        longest_retry: Duration::from_mins(5),
+        debounce: None,
+    },
 };
 
 /// A controller that has been declared and not yet started.
@@ -67,11 +71,28 @@ pub struct ControllerBuilder<'a, K> {
 }
 
 impl<'a, K: Object> ControllerBuilder<'a, K> {
-    pub(crate) fn new(registrations: &'a mut Vec<Registration>, caches: Caches, name: String, watch: Watch<K>) -> Self {
+    pub(crate) fn new(
+        registrations: &'a mut Vec<Registration>,
+        caches: Caches,
+        name: String,
+        watch: Watch<K>,
+    ) -> Self {
         let roles = vec![(Role::Primary, watch.predicate.clone())];
         let primary = Declared { cache: caches.get(watch), roles };
         let (others, owned, triggers, finalizer, on_error, on_gone) = Default::default();
-        Self { registrations, caches, name, options: DEFAULTS, primary, others, owned, triggers, finalizer, on_error, on_gone }
+        Self {
+            registrations,
+            caches,
+            name,
+            options: DEFAULTS,
+            primary,
+            others,
+            owned,
+            triggers,
+            finalizer,
+            on_error,
+            on_gone,
+        }
     }
 
     /// Runs an object when one that it owns, or has just stopped owning, changes.
@@ -89,11 +110,18 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
     /// Runs the objects that `mapper` names for the old and the new version of a changed object. A bare
     /// name is in the changed object's namespace. Where a run reads the object anyway,
     /// [`reads`](Self::reads) does this with no mapper.
-    pub fn watches<T: Object, I>(self, watch: Watch<T>, mapper: impl Fn(&T) -> I + Send + Sync + 'static) -> Self
+    pub fn watches<T: Object, I>(
+        self,
+        watch: Watch<T>,
+        mapper: impl Fn(&T) -> I + Send + Sync + 'static,
+    ) -> Self
     where
         I: IntoIterator<Item: Into<Key>>,
     {
-        self.declare(watch, Role::Mapped(Box::new(move |object| mapper(object).into_iter().map(Into::into).collect())))
+        self.declare(
+            watch,
+            Role::Mapped(Box::new(move |object| mapper(object).into_iter().map(Into::into).collect())),
+        )
     }
 
     /// Runs each object that a stream names. Names that no object has are ignored, and the stream may
@@ -108,7 +136,11 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
     ///
     /// Cleanup may run again after a restart, so it must be safe to repeat. An object that leaves the
     /// controller's selectors or namespaces keeps the finalizer.
-    pub fn finalizer<F, E>(mut self, name: &str, cleanup: impl Fn(Arc<K>, Context) -> F + Send + Sync + 'static) -> Self
+    pub fn finalizer<F, E>(
+        mut self,
+        name: &str,
+        cleanup: impl Fn(Arc<K>, Context) -> F + Send + Sync + 'static,
+    ) -> Self
     where
         F: Future<Output = Result<Cleanup, E>> + Send + 'static,
         E: Into<BoxError>,
@@ -190,12 +222,32 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
         E: Into<BoxError>,
     {
         self.heed_finalizer();
-        let Self { registrations, caches, name, options, primary, mut others, owned, triggers, finalizer, on_error, on_gone } = self;
+        let Self {
+            registrations,
+            caches,
+            name,
+            options,
+            primary,
+            mut others,
+            owned,
+            triggers,
+            finalizer,
+            on_error,
+            on_gone,
+        } = self;
         let (cache, kind) = (primary.cache.clone(), primary.cache.erased().scope().kind.clone());
         let state = Mutex::new(State { has_gone_hook: on_gone.is_some(), ..State::new(options.pacing) });
-        let controller = Arc::new(Controller { name, kind: kind.clone(), options, caches, state, nudge: Notify::new() });
+        let controller =
+            Arc::new(Controller { name, kind: kind.clone(), options, caches, state, nudge: Notify::new() });
         let (has_finalizer, reconcile) = (finalizer.is_some(), handler(reconcile));
-        let program = Arc::new(Program { controller: controller.clone(), cache, reconcile, finalizer, on_error, on_gone });
+        let program = Arc::new(Program {
+            controller: controller.clone(),
+            cache,
+            reconcile,
+            finalizer,
+            on_error,
+            on_gone,
+        });
         others.insert(0, Box::new(primary));
         let dispatcher = Dispatcher {
             controller: controller.clone(),
@@ -208,9 +260,12 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
 
     /// No predicate may hide that somebody took the finalizer away.
     fn heed_finalizer(&mut self) {
-        if let (Some((Finalizer(name), _)), Some((_, own))) = (&self.finalizer, self.primary.roles.first_mut()) {
+        if let (Some((Finalizer(name), _)), Some((_, own))) =
+            (&self.finalizer, self.primary.roles.first_mut())
+        {
             let name = name.clone();
-            let toggled = predicate::metadata(move |meta| meta.finalizers.is_some_and(|all| all.contains(&name)));
+            let toggled =
+                predicate::metadata(move |meta| meta.finalizers.is_some_and(|all| all.contains(&name)));
             *own = own.take().map(|own| own.or(toggled));
         }
     }
@@ -220,8 +275,10 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
         let cache: Cache<T> = self.caches.get(watch);
         let others = self.others.iter_mut().map(|declared| &mut **declared as &mut dyn Any);
         let all = others.chain([&mut self.primary as &mut dyn Any]);
-        let mut same_type = all.filter_map(|declared| declared.downcast_mut::<Declared<T>>());
-        match same_type.find(|declared| Arc::ptr_eq(&declared.cache.erased(), &cache.erased())) {
+        let same_cache = all
+            .filter_map(|declared| declared.downcast_mut::<Declared<T>>())
+            .find(|declared| Arc::ptr_eq(&declared.cache.erased(), &cache.erased()));
+        match same_cache {
             Some(declared) => declared.roles.push(role),
             None => self.others.push(Box::new(Declared { cache, roles: vec![role] })),
         }

@@ -29,7 +29,8 @@ pub fn set(
 ) {
     let status = status.into().map_or("Unknown", |holds| if holds { "True" } else { "False" });
     let existing = conditions.iter_mut().find(|condition| condition.type_ == type_);
-    let since = existing.as_ref().filter(|old| old.status == status).map(|old| old.last_transition_time.clone());
+    let since =
+        existing.as_ref().filter(|old| old.status == status).map(|old| old.last_transition_time.clone());
     let condition = Condition {
         type_: type_.into(),
         status: status.into(),
@@ -58,7 +59,10 @@ mod tests {
         list[0].last_transition_time = long_ago.clone();
         object.metadata.generation = Some(7);
         set(&mut list, &object, "Ready", false, "B", "");
-        assert_eq!((&list[0].last_transition_time, &*list[0].reason, list[0].observed_generation), (&long_ago, "B", Some(7)));
+        assert_eq!(
+            (&list[0].last_transition_time, &*list[0].reason, list[0].observed_generation),
+            (&long_ago, "B", Some(7))
+        );
         set(&mut list, &object, "Ready", true, "B", "");
         assert_ne!(list[0].last_transition_time, long_ago);
         assert_eq!(list.iter().map(|condition| &*condition.status).collect::<Vec<_>>(), ["True", "Unknown"]);

@@ -38,7 +38,13 @@ struct Run {
 }
 
 impl Context {
-    pub(super) fn new(controller: Arc<Controller>, client: Arc<Client>, key: Key, uid: Arc<str>, incarnation: u64) -> Self {
+    pub(super) fn new(
+        controller: Arc<Controller>,
+        client: Arc<Client>,
+        key: Key,
+        uid: Arc<str>,
+        incarnation: u64,
+    ) -> Self {
         Self { run: Arc::new(Run { controller, client, key, uid, incarnation }), chosen: Vec::new() }
     }
 

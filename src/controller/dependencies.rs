@@ -73,16 +73,26 @@ impl Dependencies {
 
     /// The objects that have not seen a change and read something that it touches. Unless it
     /// `matters`, only those for whom it changes the answer's members.
-    pub(super) fn readers(&self, source: SourceId, change: [Option<&Identity>; 2], sequence: u64, matters: bool) -> Readers {
+    pub(super) fn readers(
+        &self,
+        source: SourceId,
+        change: [Option<&Identity>; 2],
+        sequence: u64,
+        matters: bool,
+    ) -> Readers {
         let mut found = Readers::new();
         let Some(anchored) = self.by_anchor.get(&source) else { return found };
-        let anchors: std::collections::BTreeSet<_> = change.into_iter().flatten().flat_map(anchors_of).collect();
+        let anchors: std::collections::BTreeSet<_> =
+            change.into_iter().flatten().flat_map(anchors_of).collect();
         for (read, readers) in anchors.iter().filter_map(|anchor| anchored.get(anchor)).flatten() {
             let [before, after] = change.map(|object| object.is_some_and(|object| read.matches(object)));
             if before != after || (after && matters) {
                 let id = (source, read.clone());
                 let unseen = |reader: &&Key| {
-                    self.by_reader.get(*reader).and_then(|marks| marks.get(&id)).is_none_or(|mark| mark.sequence < sequence)
+                    self.by_reader
+                        .get(*reader)
+                        .and_then(|marks| marks.get(&id))
+                        .is_none_or(|mark| mark.sequence < sequence)
                 };
                 found.extend(readers.iter().filter(unseen).cloned());
             }
@@ -157,16 +167,21 @@ impl Read {
         let Some((name, values)) = filter.selector.required().last() else {
             return vec![Anchor::Namespace(filter.namespace.clone())];
         };
-        values.iter().map(|value| Anchor::Label(filter.namespace.clone(), name.into(), value.clone())).collect()
+        values
+            .iter()
+            .map(|value| Anchor::Label(filter.namespace.clone(), name.into(), value.clone()))
+            .collect()
     }
 }
 
 fn anchors_of(object: &Identity) -> Vec<Anchor> {
     let mut anchors = vec![Anchor::Name(object.key.clone())];
-    anchors.extend(object.index_keys.iter().map(|(name, key)| Anchor::Index(name.to_string(), key.to_string())));
+    anchors
+        .extend(object.index_keys.iter().map(|(name, key)| Anchor::Index(name.to_string(), key.to_string())));
     for namespace in [None, object.key.namespace().map(String::from)] {
         let labels = object.labels().iter();
-        anchors.extend(labels.map(|(name, value)| Anchor::Label(namespace.clone(), name.into(), value.into())));
+        anchors
+            .extend(labels.map(|(name, value)| Anchor::Label(namespace.clone(), name.into(), value.into())));
         anchors.push(Anchor::Namespace(namespace));
     }
     anchors
@@ -189,7 +204,8 @@ mod tests {
 
     fn woken(dependencies: &Dependencies, name: &str, labels: [&str; 2], sequence: u64) -> Vec<String> {
         let [before, after] = labels.map(|labels| sample(name, 1, 1, labels));
-        let readers = dependencies.readers(0, [Some(before.identity()), Some(after.identity())], sequence, true);
+        let readers =
+            dependencies.readers(0, [Some(before.identity()), Some(after.identity())], sequence, true);
         readers.iter().map(ToString::to_string).collect()
     }
 
@@ -214,7 +230,9 @@ mod tests {
         for (name, succeeded, expected) in [("a", true, "a"), ("b", false, "ab"), ("c", true, "c")] {
             dependencies.record(&reader, 0, Read::Name(("ns", name).into()), 0);
             dependencies.end_run(&reader, succeeded);
-            let waking = ["a", "b", "c"].into_iter().filter(|name| !woken(&dependencies, name, ["", ""], 1).is_empty());
+            let waking = ["a", "b", "c"]
+                .into_iter()
+                .filter(|name| !woken(&dependencies, name, ["", ""], 1).is_empty());
             assert_eq!(waking.collect::<String>(), expected);
         }
     }

@@ -89,7 +89,8 @@ impl Dispatcher {
                 runs.spawn((self.runner)(client.clone(), start, job));
             }
             let has_room = state.started && runs.len() < controller.options.concurrency;
-            let due = state.queue.next_timer().filter(|_| has_room).map_or(resync_at, |due| due.min(resync_at));
+            let due =
+                state.queue.next_timer().filter(|_| has_room).map_or(resync_at, |due| due.min(resync_at));
             if alarm.deadline() != due || alarm.is_elapsed() {
                 alarm.as_mut().reset(due);
             }
@@ -98,7 +99,11 @@ impl Dispatcher {
             self.reap(finished);
         }
         if !runs.is_empty() {
-            tracing::warn!(controller = controller.name, runs = runs.len(), "cancelling the runs that are left");
+            tracing::warn!(
+                controller = controller.name,
+                runs = runs.len(),
+                "cancelling the runs that are left"
+            );
         }
         runs.shutdown().await;
     }
@@ -106,7 +111,9 @@ impl Dispatcher {
     /// Returns the number of sources.
     fn subscribe(&mut self) -> usize {
         let declared = (0..).zip(self.declared.drain(..));
-        let sources = declared.map(|(id, declared)| Arc::new(declared.open(id, self.controller.kind.clone()))).collect();
+        let sources = declared
+            .map(|(id, declared)| Arc::new(declared.open(id, self.controller.kind.clone())))
+            .collect();
         let mut state = self.controller.state.lock();
         state.sources = sources;
         state.serial = state.sources.len() as u64;

@@ -19,7 +19,12 @@ impl Finalizer {
     }
 
     /// Gives the object with the finalizer on it or with its deletion begun, or `None` if it is gone.
-    pub(super) async fn add<K: Object>(&self, object: Arc<K>, cache: &Cache<K>, cx: &Context) -> Result<Option<Arc<K>>, Error> {
+    pub(super) async fn add<K: Object>(
+        &self,
+        object: Arc<K>,
+        cache: &Cache<K>,
+        cx: &Context,
+    ) -> Result<Option<Arc<K>>, Error> {
         let edit = |object: &K| {
             let wanted = !self.is_on(object) && object.meta().deletion_timestamp.is_none();
             wanted.then(|| object.finalizers().iter().chain([&self.0]).cloned().collect())
@@ -27,9 +32,15 @@ impl Finalizer {
         store(object, cache, cx, edit).await
     }
 
-    pub(super) async fn remove<K: Object>(&self, object: Arc<K>, cache: &Cache<K>, cx: &Context) -> Result<(), Error> {
+    pub(super) async fn remove<K: Object>(
+        &self,
+        object: Arc<K>,
+        cache: &Cache<K>,
+        cx: &Context,
+    ) -> Result<(), Error> {
         let edit = |object: &K| {
-            self.is_on(object).then(|| object.finalizers().iter().filter(|name| **name != self.0).cloned().collect())
+            self.is_on(object)
+                .then(|| object.finalizers().iter().filter(|name| **name != self.0).cloned().collect())
         };
         store(object, cache, cx, edit).await.map(drop)
     }
@@ -46,7 +57,8 @@ async fn store<K: Object>(
     let mut attempts = 0;
     while let Some(finalizers) = edit(&object) {
         attempts += 1;
-        let body = json!({"metadata": {"finalizers": finalizers, "resourceVersion": object.resource_version()}});
+        let body =
+            json!({"metadata": {"finalizers": finalizers, "resourceVersion": object.resource_version()}});
         let reply = match cx.perform(Write::new(kind.clone(), key.clone(), Verb::MERGE, body)?).await {
             Err(error) if error.is_conflict() && attempts < ATTEMPTS => cx.get_uncached(kind, key).await,
             reply => reply,
@@ -66,7 +78,9 @@ async fn store<K: Object>(
             break;
         }
         if attempts >= ATTEMPTS && edit(&object).is_some() {
-            return Err(Error::usage(format!("the finalizers of {kind} {key} do not stay as written: check its admission webhooks")));
+            return Err(Error::usage(format!(
+                "the finalizers of {kind} {key} do not stay as written: check its admission webhooks"
+            )));
         }
     }
     Ok(Some(object))

@@ -47,7 +47,10 @@ impl Context {
         let could_wake = |source: &Arc<Source>| {
             source.relates
                 || (source.id == PRIMARY && write.key == *self.key())
-                || state.dependencies.of(self.key()).any(|(id, read)| *id == source.id && read.reaches(&write.key))
+                || state
+                    .dependencies
+                    .of(self.key())
+                    .any(|(id, read)| *id == source.id && read.reaches(&write.key))
         };
         if write.uid.is_none() && !sources().any(could_wake) {
             return None;
@@ -60,8 +63,11 @@ impl Context {
                 Effect::Removed { uid: removed, .. } => known.retain(|(uid, _)| uid != removed),
             }
         }
-        let candidates = known.into_iter().filter(|(uid, _)| write.uid.as_ref().is_none_or(|wanted| wanted == uid));
-        candidates.map(|(_, version)| version).reduce(|best, next| if reached(&best, &next) { best } else { next })
+        let candidates =
+            known.into_iter().filter(|(uid, _)| write.uid.as_ref().is_none_or(|wanted| wanted == uid));
+        candidates
+            .map(|(_, version)| version)
+            .reduce(|best, next| if reached(&best, &next) { best } else { next })
     }
 
     async fn current_version(&self, write: &Write, uid: &str) -> Result<String, Error> {
@@ -79,7 +85,9 @@ impl Context {
         let request = write.request(&self.controller().name, condition);
         let reply = match write.call().send(self.client(), request).await {
             // The cache may still hold the object, and must not show it after this.
-            Err(error) if write.verb == Verb::Delete && error.is_not_found() => Reply { created: false, json: Vec::new() },
+            Err(error) if write.verb == Verb::Delete && error.is_not_found() => {
+                Reply { created: false, json: Vec::new() }
+            }
             reply => reply?,
         };
         flight.acknowledge(write, condition, &reply)?;
@@ -128,13 +136,18 @@ impl<'a> Flight<'a> {
             Err(_) if write.verb == Verb::Delete => {
                 let status = serde_json::from_slice::<Value>(&reply.json).unwrap_or_default();
                 let cached = self.held.first().map(|(_, uid)| uid.as_str());
-                (write.key.clone(), None, self.removed(status["details"]["uid"].as_str().or(cached).unwrap_or("")))
+                (
+                    write.key.clone(),
+                    None,
+                    self.removed(status["details"]["uid"].as_str().or(cached).unwrap_or("")),
+                )
             }
             // Reviews and the like are answered and never stored.
             Err(_) if write.verb == Verb::Create => return Ok(()),
             Err(why) => return Err(write.call().malformed(why)),
         };
-        self.receipt = Some(Receipt { key, proof, barrier: Some(Barrier::new(self.serial, effect, Instant::now())) });
+        self.receipt =
+            Some(Receipt { key, proof, barrier: Some(Barrier::new(self.serial, effect, Instant::now())) });
         Ok(())
     }
 

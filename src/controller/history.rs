@@ -48,7 +48,8 @@ pub(super) struct History {
 impl History {
     /// Adds a run, and tells whether it is the one that first shows the object to be in a hot loop.
     pub(super) fn add(&mut self, run: Run) -> bool {
-        let (opened, count) = self.window.filter(|(opened, _)| run.started - *opened < HOT_WINDOW).unwrap_or((run.started, 0));
+        let (opened, count) =
+            self.window.filter(|(opened, _)| run.started - *opened < HOT_WINDOW).unwrap_or((run.started, 0));
         self.window = Some((opened, count + 1));
         self.total += 1;
         self.runs.truncate(KEPT_RUNS - 1);

@@ -94,7 +94,8 @@ impl Ledger {
             return Verdict::Skip;
         }
         let may_explain = |flight: &Address| {
-            flight == address || (flight.0 == address.0 && flight.1.name().is_empty() && change.from.is_none())
+            flight == address
+                || (flight.0 == address.0 && flight.1.name().is_empty() && change.from.is_none())
         };
         if self.held.len() < HELD_LIMIT && self.flights.iter().any(may_explain) {
             self.held.push((address.clone(), change.clone(), cause));
@@ -144,7 +145,11 @@ mod tests {
             let is_foreign = self.foreign[from..to].contains(&true);
             self.foreign_changes += usize::from(is_foreign);
             let change = Transition { uid: "u".into(), from: Some(from.to_string()), to: to.to_string() };
-            let verdict = self.ledger.judge(&address(), &change, if is_foreign { Cause::Outside } else { Cause::Changed });
+            let verdict = self.ledger.judge(
+                &address(),
+                &change,
+                if is_foreign { Cause::Outside } else { Cause::Changed },
+            );
             self.count(&verdict);
         }
 
@@ -159,7 +164,8 @@ mod tests {
                     if accepted && rng.u8(..3) > 0 {
                         self.foreign.push(false);
                     }
-                    let (sent, version) = (condition.map(|from| from.to_string()), self.foreign.len().to_string());
+                    let (sent, version) =
+                        (condition.map(|from| from.to_string()), self.foreign.len().to_string());
                     let proof = Transition::proven(false, sent.as_deref(), "u", &version);
                     let reply = accepted.then(|| Receipt { key: address().1, proof, barrier: None });
                     self.flight = Some((condition, Some(reply)));
@@ -204,7 +210,8 @@ mod tests {
         ledger.begin(flight.clone());
         assert_eq!(ledger.judge(&address(), &added("ours"), Cause::Added), Verdict::Hold);
         assert_eq!(ledger.judge(&address(), &added("theirs"), Cause::Outside), Verdict::Hold);
-        let receipt = Receipt { key: address().1, proof: Transition::proven(true, None, "ours", "7"), barrier: None };
+        let receipt =
+            Receipt { key: address().1, proof: Transition::proven(true, None, "ours", "7"), barrier: None };
         assert_eq!(ledger.end(&flight, Some(receipt)), [Verdict::Skip, Verdict::Wake(Cause::Outside)]);
     }
 }

@@ -134,9 +134,12 @@ impl Queue {
             let (failures, delay) = match next {
                 Next::Succeeded { requeue } => (0, requeue),
                 Next::Failed { retry } => (item.failures.saturating_add(1), retry),
-                Next::BackOff => (item.failures.saturating_add(1), Some(backoff - (backoff / 4).mul_f64(jitter))),
+                Next::BackOff => {
+                    (item.failures.saturating_add(1), Some(backoff - (backoff / 4).mul_f64(jitter)))
+                }
             };
-            (item.running, item.failures, item.again) = (false, failures, delay.map(|delay| later(now, delay)));
+            (item.running, item.failures, item.again) =
+                (false, failures, delay.map(|delay| later(now, delay)));
             if failures > 0 && item.again.is_some() {
                 item.ready.take_if(|(lane, ..)| *lane == Lane::Background);
             }
@@ -220,7 +223,11 @@ mod tests {
     const DONE: Next = Next::Succeeded { requeue: None };
 
     fn queue(debounce: Option<(Duration, Duration)>) -> (Queue, Key, Instant) {
-        (Queue::new(Pacing { first_retry: SECOND, longest_retry: 8 * SECOND, debounce }), "a".into(), Instant::now())
+        (
+            Queue::new(Pacing { first_retry: SECOND, longest_retry: 8 * SECOND, debounce }),
+            "a".into(),
+            Instant::now(),
+        )
     }
 
     #[test]

@@ -59,7 +59,12 @@ impl Context {
         let kind = self.kind::<T>()?;
         let key = self.qualify(&kind, key.into())?;
         if let Ok((source, cache)) = self.source::<T>() {
-            self.track(&mut self.controller().state.lock(), &source, Read::Name(key.clone()), cache.read(Lookup::sequence));
+            self.track(
+                &mut self.controller().state.lock(),
+                &source,
+                Read::Name(key.clone()),
+                cache.read(Lookup::sequence),
+            );
         }
         match self.get_uncached(&kind, &key).await {
             Err(error) if error.is_not_found() => Ok(None),
@@ -106,14 +111,18 @@ impl Context {
                 // Changes are routed under this lock, so none can slip between the read and its record.
                 let mut state = self.controller().state.lock();
                 let (outcome, sequence) = cache.read(|contents| {
-                    let outcome = self.blocker(&mut state, source, &read, contents).map_or_else(|| Ok(answer(contents)), Err);
+                    let outcome = self
+                        .blocker(&mut state, source, &read, contents)
+                        .map_or_else(|| Ok(answer(contents)), Err);
                     (outcome, contents.sequence())
                 });
                 let last_try = Instant::now() >= deadline;
                 let (result, blocker) = match outcome {
                     Ok(Err(error)) if error.kind() == ErrorKind::NotSynced && !last_try => (None, None),
                     Ok(result) => (Some(result), None),
-                    Err(blocker) => (last_try.then(|| Err(stale(source, &blocker.key, patience))), Some(blocker)),
+                    Err(blocker) => {
+                        (last_try.then(|| Err(stale(source, &blocker.key, patience))), Some(blocker))
+                    }
                 };
                 if let Some(result) = result {
                     if tracked {
@@ -139,19 +148,31 @@ impl Context {
         }
     }
 
-    fn blocker(&self, state: &mut State, source: &Source, read: &Read, cache: &dyn Lookup) -> Option<Blocker> {
+    fn blocker(
+        &self,
+        state: &mut State,
+        source: &Source,
+        read: &Read,
+        cache: &dyn Lookup,
+    ) -> Option<Blocker> {
         let records = &state.served(self.key(), self.incarnation())?.ledger.records;
         let first = if let Read::Name(key) = read { key.clone() } else { Key::named("") };
         let candidates = records
             .range((source.resource.clone(), first)..)
-            .take_while(|((resource, key), _)| *resource == source.resource && (matches!(read, Read::List(_)) || read.reaches(key)))
+            .take_while(|((resource, key), _)| {
+                *resource == source.resource && (matches!(read, Read::List(_)) || read.reaches(key))
+            })
             .filter(|((_, key), _)| read.reaches(key));
-        candidates.flat_map(|((_, key), record)| record.barriers.iter().map(move |barrier| (key, barrier))).find_map(
-            |(key, barrier)| {
+        candidates
+            .flat_map(|((_, key), record)| record.barriers.iter().map(move |barrier| (key, barrier)))
+            .find_map(|(key, barrier)| {
                 let progress = barrier.progress(key, source.id, &source.sight, cache);
-                (progress < Progress::Clear).then(|| Blocker { key: key.clone(), barrier: barrier.id, progress })
-            },
-        )
+                (progress < Progress::Clear).then(|| Blocker {
+                    key: key.clone(),
+                    barrier: barrier.id,
+                    progress,
+                })
+            })
     }
 
     /// Asks the server where the written object stands for this cache, and notes the answer.
@@ -166,8 +187,11 @@ impl Context {
     fn note(&self, source: &Source, blocker: Blocker, answer: Located) {
         let mut state = self.controller().state.lock();
         let served = state.served(self.key(), self.incarnation());
-        let record = served.and_then(|served| served.ledger.records.get_mut(&(source.resource.clone(), blocker.key)));
-        if let Some(barrier) = record.and_then(|record| record.barriers.iter_mut().find(|one| one.id == blocker.barrier)) {
+        let record =
+            served.and_then(|served| served.ledger.records.get_mut(&(source.resource.clone(), blocker.key)));
+        if let Some(barrier) =
+            record.and_then(|record| record.barriers.iter_mut().find(|one| one.id == blocker.barrier))
+        {
             barrier.locate(source.id, answer);
         }
     }

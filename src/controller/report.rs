@@ -3,7 +3,11 @@
 use serde::Serialize;
 use tokio::time::Instant;
 
-use super::{Controller, history::Ending, state::{Served, State}};
+use super::{
+    Controller,
+    history::Ending,
+    state::{Served, State},
+};
 use crate::Key;
 
 #[derive(Serialize)]
@@ -68,7 +72,8 @@ impl Controller {
         let is_failing = |served: &Served| served.history.runs.front().is_some_and(|run| run.error.is_some());
         let mut shown: Vec<_> = state.objects.iter().filter(|(key, _)| limit > 0 && wanted(key)).collect();
         shown.sort_by_cached_key(|(_, slot)| {
-            let last_run = |served: &Served| served.running_since.or(served.history.runs.front().map(|run| run.started));
+            let last_run =
+                |served: &Served| served.running_since.or(served.history.runs.front().map(|run| run.started));
             std::cmp::Reverse(slot.served.as_deref().map(|served| (is_failing(served), last_run(served))))
         });
         let ledgers: usize = served().map(|(_, served)| served.ledger.len()).sum();
@@ -78,14 +83,20 @@ impl Controller {
             started: state.started,
             concurrency: self.options.concurrency,
             queued: state.queue.depths(),
-            running_seconds: served().filter_map(|(_, served)| Some((now - served.running_since?).as_secs_f64())).collect(),
+            running_seconds: served()
+                .filter_map(|(_, served)| Some((now - served.running_since?).as_secs_f64()))
+                .collect(),
             failing: served().filter(|(_, served)| is_failing(served)).count(),
             enqueues: state.queue.tickets,
             runs: state.counts.runs,
             skipped_own_writes: state.counts.skipped_own_writes,
             entries: state.objects.len() + state.queue.len() + state.dependencies.len() + ledgers,
             object_count: state.objects.len(),
-            objects: shown.into_iter().take(limit).map(|(key, slot)| object(&state, key, slot.served.as_deref(), now)).collect(),
+            objects: shown
+                .into_iter()
+                .take(limit)
+                .map(|(key, slot)| object(&state, key, slot.served.as_deref(), now))
+                .collect(),
         }
     }
 
@@ -102,10 +113,13 @@ impl Controller {
             standing.running || standing.queued || (standing.failures > 0 && standing.again.is_some())
         });
         let histories = busy.map(|(key, slot)| (key, slot.served.as_ref().map(|served| &served.history)));
-        if let Some((key, history)) = histories.max_by_key(|(_, history)| history.map(|history| history.total)) {
+        if let Some((key, history)) =
+            histories.max_by_key(|(_, history)| history.map(|history| history.total))
+        {
             let last = history.and_then(|history| Some((history.total, history.runs.front()?)));
             let past = last.map_or_else(String::new, |(total, run)| {
-                let error = run.error.as_ref().map_or_else(String::new, |error| format!(", and failed: {error}"));
+                let error =
+                    run.error.as_ref().map_or_else(String::new, |error| format!(", and failed: {error}"));
                 format!(" after {total} runs; the last was woken by {}{error}", run.causes)
             });
             return Err(Unrest::Object(format!("controller {name:?} is still busy with {key}{past}")));
@@ -134,7 +148,9 @@ fn object(state: &State, key: &Key, served: Option<&Served>, now: Instant) -> Ob
         queued: standing.queued,
         failures: standing.failures,
         next_run_in_seconds: standing.again.map(|due| (due - now).as_secs_f64()),
-        depends_on: reads.filter_map(|(id, read)| Some(format!("{} {read}", state.source(*id)?.resource))).collect(),
+        depends_on: reads
+            .filter_map(|(id, read)| Some(format!("{} {read}", state.source(*id)?.resource)))
+            .collect(),
         run_count: served.map_or(0, |served| served.history.total),
         runs: runs.collect(),
     }

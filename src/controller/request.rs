@@ -63,7 +63,9 @@ impl Write {
         }
         if verb != Verb::Delete && verb != Verb::JSON {
             if !body.is_object() || !(body["metadata"].is_object() || body["metadata"].is_null()) {
-                return Err(Error::usage(format!("a write to {kind} {key} must be a JSON object, as must its metadata")));
+                return Err(Error::usage(format!(
+                    "a write to {kind} {key} must be a JSON object, as must its metadata"
+                )));
             }
             if [Verb::Create, Verb::Replace, Verb::APPLY].contains(&verb) {
                 identify(&mut body, &kind, &key);
@@ -75,7 +77,9 @@ impl Write {
     /// The version that the caller made this write conditional on.
     pub(super) fn own_condition(&self) -> Option<&str> {
         let version = match self.body.as_array() {
-            Some(steps) => &steps.iter().rfind(|step| step["path"] == VERSION_PATH && step["op"] != "test")?["value"],
+            Some(steps) => {
+                &steps.iter().rfind(|step| step["path"] == VERSION_PATH && step["op"] != "test")?["value"]
+            }
             None => self.body.pointer(VERSION_PATH)?,
         };
         version.as_str().filter(|version| !version.is_empty())
@@ -92,27 +96,37 @@ impl Write {
         Call::on(verb, &self.kind, &self.key)
     }
 
-    pub(super) fn request(&self, manager: &str, condition: Option<&str>) -> Result<http::Request<Vec<u8>>, kube::core::request::Error> {
+    pub(super) fn request(
+        &self,
+        manager: &str,
+        condition: Option<&str>,
+    ) -> Result<http::Request<Vec<u8>>, kube::core::request::Error> {
         let (requests, name) = (self.kind.requests(self.key.namespace()), self.key.name());
         let field_manager = Some(manager.to_owned());
         let post = PostParams { field_manager: field_manager.clone(), dry_run: false };
         let content_type = match self.verb {
             Verb::Create => return requests.create(&post, self.body.to_string().into()),
-            Verb::Replace => return requests.replace(name, &post, self.body_on(condition).to_string().into()),
+            Verb::Replace => {
+                return requests.replace(name, &post, self.body_on(condition).to_string().into());
+            }
             Verb::Delete => {
-                let preconditions = Preconditions { uid: self.uid.clone(), resource_version: condition.map(Into::into) };
+                let preconditions =
+                    Preconditions { uid: self.uid.clone(), resource_version: condition.map(Into::into) };
                 return requests.delete(name, &DeleteParams::background().preconditions(preconditions));
             }
             Verb::Patch { content_type } => content_type,
         };
-        let parameters = PatchParams { field_manager, force: self.verb == Verb::APPLY, ..PatchParams::default() };
+        let parameters =
+            PatchParams { field_manager, force: self.verb == Verb::APPLY, ..PatchParams::default() };
         let patch = Patch::Apply(self.body_on(condition));
         let mut request = if self.status {
             requests.patch_subresource("status", name, &parameters, &patch)?
         } else {
             requests.patch(name, &parameters, &patch)?
         };
-        request.headers_mut().insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static(content_type));
+        request
+            .headers_mut()
+            .insert(http::header::CONTENT_TYPE, http::HeaderValue::from_static(content_type));
         Ok(request)
     }
 
@@ -120,7 +134,9 @@ impl Write {
         let mut body = self.body.clone();
         match (condition, &mut body) {
             (None, _) => {}
-            (Some(version), Value::Array(steps)) => steps.push(json!({"op": "add", "path": VERSION_PATH, "value": version})),
+            (Some(version), Value::Array(steps)) => {
+                steps.push(json!({"op": "add", "path": VERSION_PATH, "value": version}))
+            }
             (Some(version), body) => body["metadata"]["resourceVersion"] = version.into(),
         }
         // An apply creates an absent object whatever its version condition, but not if it names a UID.
@@ -159,5 +175,7 @@ pub(super) fn to_json(value: &impl Serialize) -> Result<Value, Error> {
 
 pub(super) fn decode<T: DeserializeOwned>(kind: &Kind, key: &Key, reply: &[u8]) -> Result<T, Error> {
     let decoded = Decoder::JSON.decode(Encoding::Json, reply);
-    decoded.map_err(|why| Error::new(ErrorKind::Decode, format!("the server's reply for {kind} {key} does not decode: {why}")))
+    decoded.map_err(|why| {
+        Error::new(ErrorKind::Decode, format!("the server's reply for {kind} {key} does not decode: {why}"))
+    })
 }

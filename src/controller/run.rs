@@ -17,7 +17,8 @@ use super::{
 };
 use crate::{Cache, Cached, Object, error::panic_text};
 
-pub(super) type Handler<K, T> = Box<dyn Fn(Arc<K>, Context) -> BoxFuture<'static, Result<T, Failure>> + Send + Sync>;
+pub(super) type Handler<K, T> =
+    Box<dyn Fn(Arc<K>, Context) -> BoxFuture<'static, Result<T, Failure>> + Send + Sync>;
 pub(super) type ErrorHook<K> = Box<dyn Fn(Arc<K>, Failure, Context) -> BoxFuture<'static, ()> + Send + Sync>;
 pub(super) type GoneHook<K> = Box<dyn Fn(Cached<K>) -> BoxFuture<'static, ()> + Send + Sync>;
 
@@ -81,7 +82,9 @@ impl<K: Object> Program<K> {
     }
 
     async fn serve(&self, object: Arc<K>, cx: &Context) -> Result<Action, Failure> {
-        let Some((finalizer, cleanup)) = &self.finalizer else { return (self.reconcile)(object, cx.clone()).await };
+        let Some((finalizer, cleanup)) = &self.finalizer else {
+            return (self.reconcile)(object, cx.clone()).await;
+        };
         let Some(object) = finalizer.add(object, &self.cache, cx).await.map_err(Failure::error)? else {
             return Ok(Action::await_change());
         };

@@ -48,7 +48,10 @@ impl<T: Object> AnyDeclared for Declared<T> {
         let scope = erased.scope();
         // A selector that does not parse here is left to the server, like a field selector.
         let labels = Selector::parse(&scope.labels);
-        let sight = Sight { has_fields: labels.is_err() || !scope.fields.is_empty(), labels: labels.unwrap_or_default() };
+        let sight = Sight {
+            has_fields: labels.is_err() || !scope.fields.is_empty(),
+            labels: labels.unwrap_or_default(),
+        };
         Source {
             id,
             resource: scope.kind.to_string().into(),
@@ -84,7 +87,9 @@ impl Source {
     /// The UID and version that the cache holds under this key.
     pub(super) fn held(&self, key: &Key) -> Option<(String, String)> {
         let mut held = None;
-        self.cache.look(&mut |cache| held = cache.identity(key).map(|held| (held.uid().into(), held.version().into())));
+        self.cache.look(&mut |cache| {
+            held = cache.identity(key).map(|held| (held.uid().into(), held.version().into()))
+        });
         held
     }
 }
@@ -150,13 +155,15 @@ impl<T: Object> Typed<T> {
             mapped: Vec::new(),
         };
         let versions = || delta.before.iter().chain([&delta.latest]);
-        let passes = |predicate: &Option<Predicate<T>>| predicate.as_ref().is_none_or(|test| test.passes(delta));
+        let passes =
+            |predicate: &Option<Predicate<T>>| predicate.as_ref().is_none_or(|test| test.passes(delta));
         for (role, predicate) in self.roles.iter().filter(|_| resolve) {
             match role {
                 Role::Primary => observed.wakes_itself = passes(predicate),
                 Role::Read => observed.wakes_readers |= passes(predicate),
                 Role::Owned => {
-                    let [before, after] = [delta.before.as_ref(), Some(&delta.latest)].map(|object| self.owners(object));
+                    let [before, after] =
+                        [delta.before.as_ref(), Some(&delta.latest)].map(|object| self.owners(object));
                     // Adopting or orphaning a child is an add or a delete in its owner's eyes.
                     if before != after || passes(predicate) {
                         observed.owners.extend(before.into_iter().chain(after));
@@ -167,7 +174,9 @@ impl<T: Object> Typed<T> {
                     for object in versions().filter_map(|object| object.decode().ok()) {
                         let keys = catch_unwind(AssertUnwindSafe(|| mapper(&object)));
                         observed.wakes_all |= keys.is_err();
-                        observed.mapped.extend(keys.into_iter().flatten().map(|key| self.primary.qualify(key, namespace)));
+                        observed.mapped.extend(
+                            keys.into_iter().flatten().map(|key| self.primary.qualify(key, namespace)),
+                        );
                     }
                 }
                 Role::Mapped(_) => {}

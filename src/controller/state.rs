@@ -69,7 +69,17 @@ impl State {
     pub(super) fn new(pacing: Pacing) -> Self {
         let (objects, dependencies, sources, counts) = Default::default();
         let queue = Queue::new(pacing);
-        Self { queue, objects, dependencies, sources, started: false, taking_in: false, has_gone_hook: false, serial: 0, counts }
+        Self {
+            queue,
+            objects,
+            dependencies,
+            sources,
+            started: false,
+            taking_in: false,
+            has_gone_hook: false,
+            serial: 0,
+            counts,
+        }
     }
 
     pub(super) fn next_serial(&mut self) -> u64 {
@@ -101,7 +111,8 @@ impl State {
 
     pub(super) fn added(&mut self, key: &Key, uid: &str, now: Instant) {
         self.objects.entry(key.clone()).or_default().live = Some(uid.into());
-        let (lane, cause) = if self.started { (Lane::Change, Cause::Added) } else { (Lane::Background, Cause::Startup) };
+        let (lane, cause) =
+            if self.started { (Lane::Change, Cause::Added) } else { (Lane::Background, Cause::Startup) };
         self.queue.trigger(key, lane, cause, now);
     }
 
@@ -180,10 +191,12 @@ fn prune(ledger: &mut Ledger, sources: &[Arc<Source>], now: Instant) {
     ledger.records.retain(|(resource, key), record| {
         record.barriers.retain(|barrier| {
             let old = now - barrier.made > RECORD_LIFETIME;
-            sources.iter().filter(|source| source.resource == *resource).any(|source| match source.progress(barrier, key) {
-                Progress::Passed => !old && !source.events.is_drained(),
-                Progress::Clear | Progress::Unknown => !old,
-                Progress::Behind => true,
+            sources.iter().filter(|source| source.resource == *resource).any(|source| {
+                match source.progress(barrier, key) {
+                    Progress::Passed => !old && !source.events.is_drained(),
+                    Progress::Clear | Progress::Unknown => !old,
+                    Progress::Behind => true,
+                }
             })
         });
         !record.barriers.is_empty()

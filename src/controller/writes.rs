@@ -54,13 +54,19 @@ impl Context {
     /// Replaces a whole object.
     pub async fn replace<T: Object>(&self, object: &T) -> Result<T, Error> {
         if T::metadata_api() {
-            return Err(Error::usage("replacing an object with its metadata alone would erase the rest: use `patch`"));
+            return Err(Error::usage(
+                "replacing an object with its metadata alone would erase the rest: use `patch`",
+            ));
         }
         self.typed(self.whole(Verb::Replace, object)?).await
     }
 
     /// Patches an object: `cx.patch::<ConfigMap>("name", &Patch::Merge(json!({..})))`.
-    pub async fn patch<T: Object>(&self, key: impl Into<Key>, patch: &Patch<impl Serialize>) -> Result<T, Error> {
+    pub async fn patch<T: Object>(
+        &self,
+        key: impl Into<Key>,
+        patch: &Patch<impl Serialize>,
+    ) -> Result<T, Error> {
         let (verb, body) = Verb::of_patch(patch)?;
         self.typed(self.write::<T>(key.into(), verb, body)?).await
     }
@@ -82,7 +88,11 @@ impl Context {
 
     /// Patches the object's status: `Patch::Merge(json!({"status": {..}}))`. It never lands on a later
     /// object of the same name.
-    pub async fn patch_status<T: Object>(&self, object: &T, patch: &Patch<impl Serialize>) -> Result<T, Error> {
+    pub async fn patch_status<T: Object>(
+        &self,
+        object: &T,
+        patch: &Patch<impl Serialize>,
+    ) -> Result<T, Error> {
         let (verb, body) = Verb::of_patch(patch)?;
         self.typed(self.status(object, verb, body)?).await
     }
@@ -101,7 +111,8 @@ impl Context {
     fn write<T: Object>(&self, key: Key, verb: Verb, body: Value) -> Result<Write, Error> {
         let kind = self.kind::<T>()?;
         let key = self.qualify(&kind, key)?;
-        let is_own = kind.same_resource(&self.controller().kind) && key == *self.key() && verb != Verb::Create;
+        let is_own =
+            kind.same_resource(&self.controller().kind) && key == *self.key() && verb != Verb::Create;
         let mut write = Write::new(kind, key, verb, body)?;
         write.uid = is_own.then(|| self.uid().into());
         Ok(write)

@@ -30,7 +30,13 @@ impl Manager {
     fn with(namespaces: Option<Namespaces>) -> Self {
         let caches = Caches::new(namespaces);
         let monitor = Monitor::new(caches.clone());
-        Self { caches, controllers: Vec::new(), monitor, sync_timeout: None, shutdown_timeout: Duration::from_secs(25) }
+        Self {
+            caches,
+            controllers: Vec::new(),
+            monitor,
+            sync_timeout: None,
+            shutdown_timeout: Duration::from_secs(25),
+        }
     }
 
     /// Starts to declare a controller for the objects of `watch`.
@@ -78,6 +84,9 @@ impl Default for Manager {
 impl fmt::Debug for Manager {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let names: Vec<_> = self.controllers.iter().map(|declared| &declared.controller.name).collect();
-        f.debug_struct("Manager").field("controllers", &names).field("caches", &self.caches).finish_non_exhaustive()
+        f.debug_struct("Manager")
+            .field("controllers", &names)
+            .field("caches", &self.caches)
+            .finish_non_exhaustive()
     }
 }

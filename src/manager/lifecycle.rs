@@ -54,10 +54,14 @@ impl Manager {
         let mut seen = BTreeSet::new();
         for name in self.controllers.iter().map(|declared| &declared.controller.name) {
             if name.is_empty() || name.len() > LONGEST_NAME || name.contains(char::is_control) {
-                return Err(Error::usage(format!("the controller name {name:?} must be 1 to {LONGEST_NAME} printable bytes")));
+                return Err(Error::usage(format!(
+                    "the controller name {name:?} must be 1 to {LONGEST_NAME} printable bytes"
+                )));
             }
             if !seen.insert(name) {
-                return Err(Error::usage(format!("two controllers are named {name:?}: they would undo each other's applies")));
+                return Err(Error::usage(format!(
+                    "two controllers are named {name:?}: they would undo each other's applies"
+                )));
             }
         }
         Ok(())
@@ -71,7 +75,8 @@ async fn await_sync(caches: &Caches, limit: Option<Duration>) -> Result<(), Erro
     loop {
         sleep(limit.saturating_sub(started.elapsed()).min(SYNC_REMINDER)).await;
         waiting.retain(|cache| cache.upgrade().is_some_and(|cache| !cache.health().synced));
-        let holdups: Vec<_> = waiting.iter().filter_map(|cache| Some(cache.upgrade()?.health().holdup())).collect();
+        let holdups: Vec<_> =
+            waiting.iter().filter_map(|cache| Some(cache.upgrade()?.health().holdup())).collect();
         if holdups.is_empty() {
             return Ok(());
         }
@@ -87,7 +92,10 @@ async fn await_sync(caches: &Caches, limit: Option<Duration>) -> Result<(), Erro
 fn termination() -> Result<impl Future<Output = ()>, Error> {
     use tokio::signal::unix::{SignalKind, signal};
 
-    let listen = |kind| signal(kind).map_err(|error| Error::new(ErrorKind::Task, format!("cannot listen for signals: {error}")));
+    let listen = |kind| {
+        signal(kind)
+            .map_err(|error| Error::new(ErrorKind::Task, format!("cannot listen for signals: {error}")))
+    };
     let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
     Ok(async move {
         tokio::select! {

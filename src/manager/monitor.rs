@@ -81,12 +81,16 @@ impl Monitor {
         };
         let settled = timeout(limit, settle).await;
         let (Unrest::Object(obstacle) | Unrest::Other(obstacle)) = obstacle;
-        settled.map_err(|_| Error::new(ErrorKind::Timeout, format!("the manager is not idle after {limit:?}: {obstacle}")))
+        settled.map_err(|_| {
+            Error::new(ErrorKind::Timeout, format!("the manager is not idle after {limit:?}: {obstacle}"))
+        })
     }
 
     async fn check_idle(&self) -> Result<(), Unrest> {
         let controllers = self.controllers.get().ok_or_else(|| Unrest::Other("it is not running".into()))?;
-        if let Some(health) = self.caches.live().iter().map(|cache| cache.health()).find(|health| !health.synced) {
+        if let Some(health) =
+            self.caches.live().iter().map(|cache| cache.health()).find(|health| !health.synced)
+        {
             return Err(Unrest::Other(health.holdup()));
         }
         let rest = || controllers.iter().map(|controller| controller.rest()).sum::<Result<u64, _>>();

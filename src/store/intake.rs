@@ -5,7 +5,10 @@ use std::{
     collections::BTreeMap,
     hash::BuildHasher,
     panic::{AssertUnwindSafe, catch_unwind},
-    sync::{Arc, atomic::{AtomicBool, Ordering}},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
 };
 
 use kube::core::ObjectMeta;
@@ -38,7 +41,8 @@ impl<F: ?Sized> Callback<F> {
 
 impl<F: ?Sized> PartialEq for Callback<F> {
     fn eq(&self, other: &Self) -> bool {
-        Arc::ptr_eq(&self.function, &other.function) || (self.stateless.is_some() && self.stateless == other.stateless)
+        Arc::ptr_eq(&self.function, &other.function)
+            || (self.stateless.is_some() && self.stateless == other.stateless)
     }
 }
 
@@ -103,7 +107,12 @@ impl<K: Object> Intake<K> {
         Self { storage, shelf, packer: Packer::default(), stripped: Vec::new(), recent_labels: "".into() }
     }
 
-    pub(crate) fn entry(&mut self, key: Key, incoming: &Incoming<'_>, previous: Option<&Cached<K>>) -> Cached<K> {
+    pub(crate) fn entry(
+        &mut self,
+        key: Key,
+        incoming: &Incoming<'_>,
+        previous: Option<&Cached<K>>,
+    ) -> Cached<K> {
         let Incoming { header, encoding, bytes } = incoming;
         let (mut encoding, previous) = (*encoding, previous.map(Cached::identity));
         let mut identity = Identity::new(key, header, self.share_labels(header, previous));
@@ -134,7 +143,12 @@ impl<K: Object> Intake<K> {
     }
 
     /// The final version of a deleted object, which is announced and never stored.
-    pub(crate) fn tombstone(&mut self, key: Key, incoming: &Incoming<'_>, previous: Option<&Cached<K>>) -> Cached<K> {
+    pub(crate) fn tombstone(
+        &mut self,
+        key: Key,
+        incoming: &Incoming<'_>,
+        previous: Option<&Cached<K>>,
+    ) -> Cached<K> {
         let object = self.entry(key, incoming, previous);
         object.0.retired.store(true, Ordering::Relaxed);
         object.account();
@@ -155,7 +169,8 @@ impl<K: Object> Intake<K> {
         let mut object: K = self.shelf.decoder.decode(*encoding, &self.stripped)?;
         if self.storage.transform.is_some() {
             self.storage.shape(&mut object);
-            self.stripped = serde_json::to_vec(&object).map_err(|_| "it does not serialize once transformed")?;
+            self.stripped =
+                serde_json::to_vec(&object).map_err(|_| "it does not serialize once transformed")?;
             *encoding = Encoding::Json;
         }
         let keys = self.storage.indexes.iter().flat_map(|(name, index)| {

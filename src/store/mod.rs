@@ -17,7 +17,12 @@ pub(crate) use table::Table;
 
 /// An entry for the tests of what is built on the store. `labels` is the inside of a JSON object.
 #[cfg(test)]
-pub(crate) fn sample(name: &str, uid: u64, version: u64, labels: &str) -> Cached<k8s_openapi::api::core::v1::ConfigMap> {
+pub(crate) fn sample(
+    name: &str,
+    uid: u64,
+    version: u64,
+    labels: &str,
+) -> Cached<k8s_openapi::api::core::v1::ConfigMap> {
     use crate::wire::{Decoder, Encoding, Header};
 
     let json = format!(

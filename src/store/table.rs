@@ -87,7 +87,10 @@ impl<K: Object> Table<K> {
     }
 
     pub(crate) fn missing_from(&self, list: u32, namespace: Option<&str>) -> Vec<Key> {
-        self.slots_in(namespace).filter(|slot| slot.list != list).map(|slot| slot.object.key().clone()).collect()
+        self.slots_in(namespace)
+            .filter(|slot| slot.list != list)
+            .map(|slot| slot.object.key().clone())
+            .collect()
     }
 
     fn slots_in<'a>(&'a self, namespace: Option<&'a str>) -> impl Iterator<Item = &'a Slot<K>> {

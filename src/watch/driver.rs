@@ -89,7 +89,8 @@ struct Driver<'a> {
 impl Driver<'_> {
     async fn page(&mut self, token: &str) -> Result<Ended, Error> {
         let (target, call) = (self.target, self.target.call("list"));
-        let patience = OWED_PATIENCE.saturating_mul(self.machine.failures() / 2 + 1).min(LONGEST_LIST_PATIENCE);
+        let patience =
+            OWED_PATIENCE.saturating_mul(self.machine.failures() / 2 + 1).min(LONGEST_LIST_PATIENCE);
         let parameters = [("limit", PAGE_SIZE), ("continue", token)];
         let mut response = target.open("list", &parameters, self.machine.protobuf(), patience).await?;
         let encoding = response.encoding()?;
@@ -97,7 +98,9 @@ impl Driver<'_> {
             self.sink.list_started(self.machine.rewound());
         }
         let mut page = Page::new(encoding);
-        while let Some(chunk) = timeout(patience, response.chunk()).await.map_err(|_| call.silent(patience))?? {
+        while let Some(chunk) =
+            timeout(patience, response.chunk()).await.map_err(|_| call.silent(patience))??
+        {
             page.push(&chunk);
             while let Some(bytes) = page.read().map_err(|why| call.malformed(why))? {
                 self.sink.put(&incoming(encoding, bytes).map_err(|why| call.malformed(why))?);
@@ -119,10 +122,13 @@ impl Driver<'_> {
         let streaming = self.machine.version().is_none();
         let term = if streaming { STREAM_TERM } else { fastrand::u64(WATCH_TERM) };
         let seconds = term.to_string();
-        let mut parameters = vec![("watch", "true"), ("allowWatchBookmarks", "true"), ("timeoutSeconds", &seconds)];
+        let mut parameters =
+            vec![("watch", "true"), ("allowWatchBookmarks", "true"), ("timeoutSeconds", &seconds)];
         match self.machine.version() {
             Some(version) => parameters.push(("resourceVersion", version)),
-            None => parameters.extend([("sendInitialEvents", "true"), ("resourceVersionMatch", "NotOlderThan")]),
+            None => {
+                parameters.extend([("sendInitialEvents", "true"), ("resourceVersionMatch", "NotOlderThan")])
+            }
         }
         let started = Instant::now();
         let mut response = target.open("watch", &parameters, self.machine.protobuf(), QUICK_PATIENCE).await?;

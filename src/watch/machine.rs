@@ -35,9 +35,13 @@ pub(super) enum Step {
 #[derive(Debug)]
 pub(super) enum Ended {
     Page(PageEnd),
-    Probe { newest: String },
+    Probe {
+        newest: String,
+    },
     /// The server ended a watch.
-    Watch { full_term: bool },
+    Watch {
+        full_term: bool,
+    },
     /// A watch was silent for so long that it may be dead.
     Quiet,
 }
@@ -66,7 +70,15 @@ pub(super) struct Next {
 
 impl Machine {
     pub(super) fn new(protobuf: bool) -> Self {
-        Self { step: Step::Stream, version: None, rewound: false, protobuf, progressed: false, failures: 0, malformed: 0 }
+        Self {
+            step: Step::Stream,
+            version: None,
+            rewound: false,
+            protobuf,
+            progressed: false,
+            failures: 0,
+            malformed: 0,
+        }
     }
 
     pub(super) fn step(&self) -> &Step {
@@ -148,7 +160,8 @@ impl Machine {
             return self.fail_list(error);
         }
         self.malformed = if error.kind() == ErrorKind::Malformed { self.malformed + 1 } else { 0 };
-        let too_new = error.status().is_some_and(|status| status.message.contains("Too large resource version"));
+        let too_new =
+            error.status().is_some_and(|status| status.message.contains("Too large resource version"));
         self.rewound |= too_new;
         if code == Some(410) || too_new {
             self.relist();
@@ -220,7 +233,7 @@ mod tests {
         for _ in 0..40 {
             machine.finish(refused(422), Duration::ZERO);
             machine.finish(Ok(last_page()), Duration::ZERO);
-            gaps.push(machine.finish(refused(410)).delay, Duration::ZERO);
+            gaps.push(machine.finish(refused(410), Duration::ZERO).delay);
         }
         assert!(gaps.is_sorted());
         assert_eq!((gaps[0], gaps[39]), (FIRST_RETRY, LONGEST_RETRY));

@@ -65,7 +65,8 @@ impl Target {
     /// The server's newest version, from a list that selects one name and so costs it little.
     pub(super) async fn newest_version(&self) -> Result<String, Error> {
         // A role may allow one name only, and the server would refuse any other.
-        let narrowed = if self.fields.contains("metadata.name=") { self.clone() } else { self.named("kubeloop-probe") };
+        let narrowed =
+            if self.fields.contains("metadata.name=") { self.clone() } else { self.named("kubeloop-probe") };
         Ok(narrowed.list("1", |_| {}).await?.version)
     }
 
@@ -83,7 +84,11 @@ impl Target {
     }
 
     /// Lists in one short request. An empty `limit` is none.
-    pub(crate) async fn list(&self, limit: &str, mut visit: impl FnMut(Header<'_>)) -> Result<PageEnd, Error> {
+    pub(crate) async fn list(
+        &self,
+        limit: &str,
+        mut visit: impl FnMut(Header<'_>),
+    ) -> Result<PageEnd, Error> {
         let call = self.call("list");
         let read = async {
             let mut response = self.open("list", &[("limit", limit)], false, QUICK_PATIENCE).await?;

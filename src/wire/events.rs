@@ -18,7 +18,10 @@ pub(crate) enum Event<'a> {
     /// An object was added or modified.
     Put(&'a [u8]),
     Deleted(&'a [u8]),
-    Bookmark { version: String, ends_list: bool },
+    Bookmark {
+        version: String,
+        ends_list: bool,
+    },
     Error(Box<Status>),
 }
 

@@ -79,7 +79,9 @@ impl Kind {
     pub(crate) fn check_namespace(&self, key: &Key) -> Result<(), Error> {
         if self.namespaced && key.namespace().is_none() {
             let name = key.name();
-            return Err(Error::usage(format!("{self} {name:?} needs a namespace: name it as `(namespace, name)`")));
+            return Err(Error::usage(format!(
+                "{self} {name:?} needs a namespace: name it as `(namespace, name)`"
+            )));
         }
         Ok(())
     }

@@ -70,7 +70,9 @@ impl<'a> Call<'a> {
             .map_err(|error| self.unreachable(&describe(&error)))?
             .into_parts();
         let encoding = match head.headers.get(header::CONTENT_TYPE).map(HeaderValue::as_bytes) {
-            Some(name) if name.starts_with(b"application/vnd.kubernetes.protobuf") => Some(Encoding::Protobuf),
+            Some(name) if name.starts_with(b"application/vnd.kubernetes.protobuf") => {
+                Some(Encoding::Protobuf)
+            }
             Some(name) if !name.starts_with(b"application/json") => None,
             _ => Some(Encoding::Json),
         };
@@ -129,7 +131,9 @@ fn withhold_values(status: &mut Status) {
         cause.message.clear();
         fields.push(cause.field.as_str());
     }
-    let denied_by_rbac = status.code == 403 && status.message.contains(" cannot ") && status.message.contains("resource \"secrets\"");
+    let denied_by_rbac = status.code == 403
+        && status.message.contains(" cannot ")
+        && status.message.contains("resource \"secrets\"");
     if !denied_by_rbac {
         status.message = "the server's message is withheld, as it may quote the Secret".into();
         if !fields.is_empty() {

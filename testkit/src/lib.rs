@@ -33,6 +33,7 @@ mod binaries;
 mod error;
 mod garbage;
 mod kubeconfig;
+mod operator;
 mod plane;
 mod process;
 mod proxy;
@@ -40,6 +41,7 @@ mod wait;
 
 pub use error::Error;
 pub use garbage::GarbageCollector;
+pub use operator::Operator;
 pub use plane::{Backup, ControlPlane};
 pub use proxy::{Fault, Gap, Injected, Proxy, Request};
 pub use wait::{Outcome, eventually};
