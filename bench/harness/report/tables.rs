@@ -1,0 +1,70 @@
+//! Markdown tables, padded so that they also read well in a terminal.
+
+use clap::ValueEnum;
+
+use super::{escape, label, number, targets, values};
+use crate::{results::Row, scenario::Scenario};
+
+/// A table for each scenario, then the targets.
+pub fn tables(rows: &[Row]) -> String {
+    if rows.is_empty() {
+        return String::new();
+    }
+    let mut sections = vec![
+        "Each figure is a median, with half the distance from lowest to highest as ±. Lower is better.\n"
+            .to_owned(),
+    ];
+    sections.extend(Scenario::value_variants().iter().filter_map(|&scenario| section(rows, scenario)));
+    let verdicts: Vec<_> = targets::verdicts(rows).collect();
+    if !verdicts.is_empty() {
+        sections.push(format!("### Targets\n\n{}", table(&targets::HEADER, &verdicts)));
+    }
+    sections.join("\n")
+}
+
+fn columns(scenario: Scenario) -> &'static [&'static str] {
+    match scenario {
+        Scenario::Sync | Scenario::ReadAll => &["cpu_s", "wall_s", "rss_mib", "peak_mib"],
+        Scenario::Relist => &["cpu_s", "wall_s", "rss_mib", "peak_mib", "peak_ratio", "events"],
+        Scenario::Churn | Scenario::ChurnFull => &["cpu_s", "update_us", "rss_mib", "peak_mib"],
+        Scenario::Custom => &["cpu_s", "wall_s", "rss_mib", "peak_mib", "read_cpu_s"],
+        Scenario::Get => &["hot_ns", "cold_ns", "peak_mib"],
+        Scenario::Reconcile => &["cpu_s", "wall_s", "peak_mib", "p50_us", "p99_us"],
+        Scenario::Idle => &["rss_mib", "heap_mib"],
+        Scenario::Scale => &["cpu_s", "wall_s", "rss_mib", "cpu_growth", "wall_growth", "rss_growth"],
+        Scenario::Packing => &["cpu_s", "wall_s", "rss_mib", "object_kib"],
+    }
+}
+
+fn section(rows: &[Row], scenario: Scenario) -> Option<String> {
+    let columns = columns(scenario);
+    let line = |row: &Row| {
+        let cells = columns.iter().map(|figure| cell(row, figure).unwrap_or_default());
+        [escape(&row.runtime)].into_iter().chain(cells).collect()
+    };
+    let lines: Vec<_> = rows.iter().filter(|row| row.scenario == scenario).map(line).collect();
+    let header: Vec<_> = ["Runtime"].into_iter().chain(columns.iter().map(|figure| label(figure))).collect();
+    let size = values(rows, scenario, "objects").next().map(|(_, count)| format!(" ({count} objects)"));
+    let (description, size) = (scenario.description(), size.unwrap_or_default());
+    (!lines.is_empty())
+        .then(|| format!("### {scenario}\n\n{description}{size}.\n\n{}", table(&header, &lines)))
+}
+
+fn cell(row: &Row, figure: &str) -> Option<String> {
+    let median = *row.medians.get(figure)?;
+    let range = row.ranges.get(figure).filter(|_| median > 0.0);
+    let spread = range.map(|[low, high]| format!(" ±{:.0}%", 50.0 * (high - low) / median));
+    Some(number(median) + &spread.unwrap_or_default())
+}
+
+fn table(header: &[&str], lines: &[Vec<String>]) -> String {
+    let header: Vec<_> = header.iter().map(ToString::to_string).collect();
+    let width = |column: usize| lines.iter().chain([&header]).map(|line| line[column].chars().count()).max();
+    let widths: Vec<_> = (0..header.len()).filter_map(width).collect();
+    let rule = widths.iter().map(|&width| "-".repeat(width)).collect();
+    let render = |line: &Vec<String>| {
+        let cells: Vec<_> = line.iter().zip(&widths).map(|(cell, &width)| format!("{cell:width$}")).collect();
+        ["| ", &cells.join(" | "), " |\n"].concat()
+    };
+    [&header, &rule].into_iter().chain(lines).map(render).collect()
+}

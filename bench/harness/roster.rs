@@ -1,0 +1,108 @@
+//! Who competes, and how their programs are built.
+
+use std::{
+    io::ErrorKind,
+    path::{Path, PathBuf},
+    process::Command,
+};
+
+use anyhow::{Context, Result, ensure};
+use clap::ValueEnum;
+
+use crate::SOURCES;
+
+#[derive(Clone, Copy, Eq, PartialEq, ValueEnum)]
+#[allow(clippy::enum_variant_names, reason = "these are the projects' names")]
+pub enum Runtime {
+    Kubeloop,
+    KubeRuntime,
+    ControllerRuntime,
+    Floor,
+}
+
+/// Each contender's name, runtime and variant, in the order of the report.
+pub const ROSTER: [(&str, Runtime, &str); 6] = [
+    ("kubeloop", Runtime::Kubeloop, "default"),
+    ("kube-runtime default", Runtime::KubeRuntime, "default"),
+    ("kube-runtime tuned", Runtime::KubeRuntime, "tuned"),
+    ("controller-runtime plain", Runtime::ControllerRuntime, "plain"),
+    ("controller-runtime streaming", Runtime::ControllerRuntime, "streaming"),
+    ("floor", Runtime::Floor, "default"),
+];
+
+/// One configuration of one runtime.
+pub struct Contender {
+    /// The position in [`ROSTER`].
+    pub rank: usize,
+    pub name: &'static str,
+    pub runtime: Runtime,
+    pub variant: &'static str,
+    pub program: PathBuf,
+}
+
+/// Builds the chosen runtimes, or all of them, in the harness's own target directory.
+pub fn build(chosen: &[Runtime]) -> Result<Vec<Contender>> {
+    let harness = std::env::current_exe()?;
+    let target = harness.ancestors().nth(2).context("the harness is not in a target directory")?;
+    let mut contenders = Vec::new();
+    for &runtime in Runtime::value_variants() {
+        if !chosen.is_empty() && !chosen.contains(&runtime) {
+            continue;
+        }
+        let program = match runtime {
+            Runtime::Kubeloop => cargo_build(".", "kubeloop-contender", target)?,
+            Runtime::Floor => cargo_build(".", "floor-contender", target)?,
+            Runtime::KubeRuntime => cargo_build("kube-runtime", "kube-runtime-contender", target)?,
+            Runtime::ControllerRuntime => {
+                let Some(program) = go_build(target)? else {
+                    println!("Go is not installed, so controller-runtime is left out.\n");
+                    continue;
+                };
+                program
+            }
+        };
+        let variants = ROSTER.into_iter().enumerate().filter(|(_, entry)| entry.1 == runtime);
+        contenders.extend(variants.map(|(rank, (name, runtime, variant))| Contender {
+            rank,
+            name,
+            runtime,
+            variant,
+            program: program.clone(),
+        }));
+    }
+    Ok(contenders)
+}
+
+fn cargo_build(package: &str, program: &str, target: &Path) -> Result<PathBuf> {
+    let mut cargo = Command::new(env!("CARGO"));
+    cargo.args(["build", "--release", "--locked", "--bin", program, "--target-dir"]).arg(target);
+    // `cargo run` sets these for the harness. Build scripts that watch them would run again.
+    for (name, _) in std::env::vars_os() {
+        if name
+            .to_str()
+            .is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+        {
+            cargo.env_remove(name);
+        }
+    }
+    let status = cargo.current_dir(Path::new(SOURCES).join(package)).status().context("cannot run cargo")?;
+    ensure!(status.success(), "{program} did not build");
+    Ok(target.join("release").join(program))
+}
+
+fn go_build(target: &Path) -> Result<Option<PathBuf>> {
+    eprintln!("Building controller-runtime-contender");
+    let program = target.join("release/controller-runtime-contender");
+    let mut go = Command::new("go");
+    go.args(["build", "-buildvcs=false", "-o"]).arg(&program);
+    match go.current_dir(Path::new(SOURCES).join("controller-runtime")).status() {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        status => {
+            ensure!(
+                status.context("cannot run go")?.success(),
+                "controller-runtime-contender did not build; `--runtime kubeloop,kube-runtime,floor` leaves it out"
+            );
+            Ok(Some(program))
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! `churn` and `churn-full`: every contender watches one stream of updates, at the same time.
+
+use anyhow::Result;
+use futures::future::try_join_all;
+use kubeloop_bench::contender::{Digest, SUBSCRIBERS};
+
+use super::{Bench, Scenario};
+use crate::{
+    corpus::Corpus,
+    process::Process,
+    progress,
+    roster::{Contender, Runtime},
+    usage::Meter,
+};
+
+const UPDATES_PER_POD: usize = 2;
+
+#[derive(Clone, Copy)]
+enum Task {
+    Generation,
+    FanOut,
+    Frames,
+}
+
+impl Task {
+    fn name(self) -> &'static str {
+        match self {
+            Self::Generation => "generation",
+            Self::FanOut => "fan-out",
+            Self::Frames => "frames",
+        }
+    }
+
+    fn scenarios(self) -> &'static [Scenario] {
+        match self {
+            Self::Generation => &[Scenario::Churn],
+            Self::FanOut => &[Scenario::ChurnFull],
+            Self::Frames => &[Scenario::Churn, Scenario::ChurnFull],
+        }
+    }
+}
+
+/// What each task should have been given so far.
+struct Expected {
+    passed: u64,
+    read: Digest,
+    frames: u64,
+    version: u64,
+}
+
+impl Expected {
+    async fn check(&self, watchers: &mut [(Task, Process<'_>)]) -> Result<()> {
+        let unread = |count| Digest { count, sum: 0 };
+        let checks = watchers.iter_mut().map(|(task, process)| match task {
+            Task::Generation => process.check_delivered(1, unread(self.passed), self.version),
+            Task::FanOut => process.check_delivered(SUBSCRIBERS, self.read, self.version),
+            Task::Frames => process.check_delivered(1, unread(self.frames), 0),
+        });
+        try_join_all(checks).await.map(drop)
+    }
+}
+
+pub async fn run(bench: &Bench<'_>, pods: &mut Corpus<'_>) -> Result<()> {
+    let (count, parts) = (pods.objects.len(), bench.options.repeats);
+    let total = UPDATES_PER_POD * count;
+    let bar = progress::bar("Running churn and churn-full", total);
+    let mut watchers = start(bench, pods).await?;
+    let mut expected = Expected { passed: count as u64, read: pods.contents(), frames: 0, version: 0 };
+    expected.check(&mut watchers).await?;
+
+    let order = pods.shuffled();
+    let updates: Vec<_> = order.iter().copied().cycle().take(total).collect();
+    let meters = watchers.iter().map(|(_, process)| process.meter()).collect::<Result<Vec<_>>>()?;
+    let mut cpu_so_far = vec![vec![0.0]; watchers.len()];
+    for part in 0..parts {
+        // No batch has a Pod twice, so a runtime that merges a slow subscriber's events skips none.
+        for batch in updates[total * part / parts..total * (part + 1) / parts].chunks(order.len()) {
+            pods.update_statuses(batch, &bar).await?;
+            expected.version = pods.mark().await?;
+            expected.passed += 1;
+            expected.frames += batch.len() as u64 + 1;
+            expected
+                .read
+                .extend(batch.iter().chain([&Corpus::MARKER]).map(|&pod| pods.objects[pod].content()));
+            expected.check(&mut watchers).await?;
+        }
+        for (meter, cpu) in meters.iter().zip(&mut cpu_so_far) {
+            cpu.push(meter.read()?["cpu_s"]);
+        }
+    }
+
+    let figures = meters.iter().map(Meter::read).collect::<Result<Vec<_>>>()?;
+    for (((task, mut process), mut figures), cpu) in watchers.into_iter().zip(figures).zip(cpu_so_far) {
+        if process.contender.runtime != Runtime::Floor {
+            process.check("digest", pods.identities()).await?;
+        }
+        figures.insert("update_us", figures["cpu_s"] * 1e6 / total as f64);
+        for &scenario in task.scenarios() {
+            bench.results.add(scenario, process.contender, count, &figures);
+            let estimates = cpu.windows(2).map(|pair| (pair[1] - pair[0]) * parts as f64).collect();
+            bench.results.add_estimates(scenario, process.contender, "cpu_s", estimates);
+        }
+        process.stop().await?;
+    }
+    Ok(())
+}
+
+async fn start<'a>(bench: &'a Bench<'_>, pods: &Corpus<'_>) -> Result<Vec<(Task, Process<'a>)>> {
+    let tasks = |contender: &'a Contender| {
+        let tasks: &[Task] = if contender.runtime == Runtime::Floor {
+            &[Task::Frames]
+        } else {
+            &[Task::Generation, Task::FanOut]
+        };
+        tasks.iter().filter(|task| bench.options.wants(task.scenarios())).map(move |&task| (task, contender))
+    };
+    let starts = bench.contenders.iter().flat_map(tasks).map(|(task, contender)| async move {
+        Ok((task, Process::start(contender, task.name(), pods.cluster.kubeconfig()).await?))
+    });
+    try_join_all(starts).await
+}
