@@ -11,8 +11,8 @@ mod wire;
 pub use cache::{
     Cache, Caches, Change, Connection, Health, Namespaces, Predicate, Subscription, Watch, predicate, wait,
 };
-pub use controller::{Action, Cleanup, Context, ControllerBuilder, Failure, Retry, conditions};
+pub use controller::{Action, Cleanup, Context, ControllerBuilder, Event, Failure, Retry, conditions};
 pub use error::{Error, ErrorKind};
-pub use manager::{Manager, Monitor};
+pub use manager::{LeaderElection, Manager, Monitor, Stop};
 pub use store::{Cached, Query};
 pub use wire::{Key, Object};

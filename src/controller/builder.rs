@@ -15,6 +15,7 @@ use super::{
     Action, Cleanup, Context, Controller, Failure, Options, Signals,
     action::BoxError,
     dispatcher::Dispatcher,
+    events::Recorder,
     finalizer::Finalizer,
     queue::Pacing,
     run::{ErrorHook, GoneHook, Handler, Program},
@@ -33,6 +34,7 @@ const DEFAULTS: Options = Options {
         longest_retry: Duration::from_mins(5),
         debounce: None,
     },
+    emits_events: false,
 };
 
 /// A controller that has been declared and not yet started.
@@ -46,7 +48,18 @@ pub(crate) struct Registration {
 
 impl Registration {
     pub(crate) fn run(self, client: Client, signals: Signals) -> BoxFuture<'static, ()> {
-        self.dispatcher.run(client, signals).boxed()
+        Box::pin(async move {
+            tokio::select! {
+                biased;
+                () = self.dispatcher.run(client.clone(), signals.clone()) => {}
+                () = self.controller.publish_events(&client) => {}
+            }
+            signals.cancel.run_until_cancelled(self.controller.flush_events(&client)).await;
+        })
+    }
+
+    pub(crate) fn emits_events(&self) -> bool {
+        self.controller.options.emits_events
     }
 }
 
@@ -171,6 +184,13 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
         self
     }
 
+    /// Lets runs publish Events with [`Context::event`], and adds the right to do so to the manager's
+    /// [role](crate::Manager::cluster_role). Default: they are dropped, with one warning in the log.
+    pub fn emits_events(mut self) -> Self {
+        self.options.emits_events = true;
+        self
+    }
+
     /// How many objects may run at once, at least one. Default: 16.
     pub fn concurrency(mut self, runs: usize) -> Self {
         self.options.concurrency = runs.max(1);
@@ -237,8 +257,15 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
         } = self;
         let (cache, kind) = (primary.cache.clone(), primary.cache.erased().scope().kind.clone());
         let state = Mutex::new(State { has_gone_hook: on_gone.is_some(), ..State::new(options.pacing) });
-        let controller =
-            Arc::new(Controller { name, kind: kind.clone(), options, caches, state, nudge: Notify::new() });
+        let controller = Arc::new(Controller {
+            name,
+            kind: kind.clone(),
+            options,
+            caches,
+            state,
+            nudge: Notify::new(),
+            recorder: Recorder::default(),
+        });
         let (has_finalizer, reconcile) = (finalizer.is_some(), handler(reconcile));
         let program = Arc::new(Program {
             controller: controller.clone(),

@@ -8,6 +8,7 @@ pub mod conditions;
 mod context;
 mod dependencies;
 mod dispatcher;
+mod events;
 mod finalizer;
 mod flight;
 mod history;
@@ -29,6 +30,7 @@ pub use builder::ControllerBuilder;
 pub(crate) use builder::Registration;
 pub use context::Context;
 pub(crate) use dispatcher::Signals;
+pub use events::Event;
 use parking_lot::Mutex;
 pub(crate) use report::{ControllerReport, Unrest};
 use tokio::sync::Notify;
@@ -45,6 +47,7 @@ pub(crate) struct Controller {
     state: Mutex<state::State>,
     /// Tells the dispatcher that a context has changed the queue or the sources.
     nudge: Notify,
+    recorder: events::Recorder,
 }
 
 #[derive(Clone, Copy)]
@@ -54,4 +57,5 @@ struct Options {
     read_timeout: Duration,
     resync: Option<Duration>,
     pacing: queue::Pacing,
+    emits_events: bool,
 }

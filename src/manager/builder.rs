@@ -2,7 +2,7 @@
 
 use std::{fmt, time::Duration};
 
-use super::Monitor;
+use super::{LeaderElection, Monitor, role::Rights, task::Task};
 use crate::{Caches, ControllerBuilder, Namespaces, Object, Watch, controller::Registration};
 
 /// Runs controllers, shares their caches, and stops them cleanly.
@@ -11,6 +11,9 @@ use crate::{Caches, ControllerBuilder, Namespaces, Object, Watch, controller::Re
 pub struct Manager {
     pub(super) caches: Caches,
     pub(super) controllers: Vec<Registration>,
+    pub(super) tasks: Vec<Task>,
+    pub(super) election: Option<LeaderElection>,
+    pub(super) grants: Rights,
     pub(super) monitor: Monitor,
     pub(super) sync_timeout: Option<Duration>,
     pub(super) shutdown_timeout: Duration,
@@ -33,6 +36,9 @@ impl Manager {
         Self {
             caches,
             controllers: Vec::new(),
+            tasks: Vec::new(),
+            election: None,
+            grants: Rights::default(),
             monitor,
             sync_timeout: None,
             shutdown_timeout: Duration::from_secs(25),
@@ -57,6 +63,18 @@ impl Manager {
         self.monitor.clone()
     }
 
+    /// Runs the controllers and [tasks](Self::task) only while this process holds a Lease. Until then it
+    /// fills its caches and writes nothing.
+    ///
+    /// If it loses the Lease, they are cancelled at once and [`run`](Self::run) fails with
+    /// [`LeadershipLost`](crate::ErrorKind::LeadershipLost): exit, and be restarted as a standby.
+    ///
+    /// Default: no election, so every replica reconciles.
+    pub fn leader_election(&mut self, election: LeaderElection) -> &mut Self {
+        self.election = Some(election);
+        self
+    }
+
     /// Makes [`run`](Self::run) fail if a cache has not synced this long after the start. The error
     /// names the cache and the reason.
     ///
@@ -66,9 +84,10 @@ impl Manager {
         self
     }
 
-    /// How long runs may go on after the signal to stop, before they are cancelled.
+    /// How long runs and tasks may go on after the signal to stop, before they are cancelled.
     ///
-    /// Default: 25 s, which fits in a Pod's default grace period of 30 s.
+    /// Default: 25 s. With up to 4 s more for the last Events and the Lease, that fits in
+    /// a Pod's default grace period of 30 s.
     pub fn shutdown_timeout(&mut self, limit: Duration) -> &mut Self {
         self.shutdown_timeout = limit;
         self

@@ -1,14 +1,20 @@
 //! Starts everything, and stops it in order.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{collections::BTreeSet, pin::pin, time::Duration};
 
+use futures::FutureExt;
 use kube::Client;
 use tokio::{
+    sync::watch,
     task::JoinSet,
     time::{Instant, sleep, timeout},
 };
+use tokio_util::sync::CancellationToken;
 
-use super::Manager;
+use super::{
+    Manager,
+    election::{Election, Standing},
+};
 use crate::{Caches, Error, ErrorKind, controller::Signals};
 
 /// The API server's limit for a field manager.
@@ -17,36 +23,67 @@ const LONGEST_NAME: usize = 128;
 /// How often a cache that has not synced is logged.
 const SYNC_REMINDER: Duration = Duration::from_secs(30);
 
+type Jobs = JoinSet<Result<(), Error>>;
+
 impl Manager {
     /// Runs until SIGTERM or SIGINT, and then stops as [`run_until`](Self::run_until) does.
     pub async fn run(self, client: Client) -> Result<(), Error> {
         self.run_until(client, termination()?).await
     }
 
-    /// Runs until `stop` completes. Then no run starts, those under way may finish until the
-    /// [`shutdown_timeout`](Self::shutdown_timeout), and the rest are cancelled.
+    /// Runs until `stop` completes. Then no run starts, the runs and tasks under way may finish until the
+    /// [`shutdown_timeout`](Self::shutdown_timeout), the rest are cancelled, and the Lease is released.
+    /// A task that fails stops it in the same way, and the first error is the result.
     ///
     /// Dropping this future cancels everything at once, as a crash would.
     pub async fn run_until(self, client: Client, stop: impl Future<Output = ()>) -> Result<(), Error> {
         self.check_names()?;
+        let election = self.election.map(|settings| Election::new(settings, client.clone())).transpose()?;
+        election.iter().for_each(|election| self.monitor.follow(election));
         self.monitor.register(self.controllers.iter().map(|declared| declared.controller.clone()).collect());
         self.caches.start(&client);
-        let signals = Signals::default();
-        let mut running = JoinSet::new();
-        for controller in self.controllers {
-            running.spawn(controller.run(client.clone(), signals.clone()));
-        }
-        let result = tokio::select! {
-            biased;
-            () = stop => Ok(()),
-            Err(error) = await_sync(&self.caches, self.sync_timeout) => Err(error),
-            Some(Err(panic)) = running.join_next() => Err(Error::new(ErrorKind::Task, format!("a controller failed: {panic}"))),
-            () = std::future::pending() => Ok(()),
+
+        let (signals, resign) = (Signals::default(), CancellationToken::new());
+        let (mut work, mut campaign) = (Jobs::new(), Jobs::new());
+        let elected = elected(election.as_ref().map(|election| election.standing.subscribe()));
+        campaign.extend(election.map(|election| take_part(election, signals.clone(), resign.clone())));
+        let (leader_tasks, tasks): (Vec<_>, _) =
+            self.tasks.into_iter().partition(|task| task.needs_leadership);
+        work.extend(tasks.into_iter().map(|task| task.run(signals.clone())));
+
+        let mut ending = pin!(async {
+            tokio::select! {
+                biased;
+                () = stop => Ok(()),
+                Err(error) = await_sync(&self.caches, self.sync_timeout) => Err(error),
+                never = std::future::pending() => never,
+            }
+        });
+        let (mut elected, mut held_back) = (pin!(elected), Some((self.controllers, leader_tasks)));
+        let mut result = loop {
+            tokio::select! {
+                biased;
+                result = &mut ending => break result,
+                Some(ended) = next(&mut campaign) => break ended,
+                Some(ended) = next(&mut work) => if ended.is_err() { break ended },
+                () = &mut elected, if held_back.is_some() => if let Some((controllers, tasks)) = held_back.take() {
+                    work.extend(controllers.into_iter().map(|one| one.run(client.clone(), signals.clone()).map(Ok)));
+                    work.extend(tasks.into_iter().map(|task| task.run(signals.clone())));
+                },
+            }
         };
+
+        tracing::info!(error = result.as_ref().err().map(ToString::to_string), "stopping");
         signals.stop.cancel();
-        _ = timeout(self.shutdown_timeout, async { while running.join_next().await.is_some() {} }).await;
+        if held_back.is_some() {
+            // It must not win a Lease that it will not use.
+            resign.cancel();
+        }
+        _ = timeout(self.shutdown_timeout, drain(&mut work, &mut result)).await;
         signals.cancel.cancel();
-        while running.join_next().await.is_some() {}
+        drain(&mut work, &mut result).await;
+        resign.cancel();
+        drain(&mut campaign, &mut result).await;
         result
     }
 
@@ -65,6 +102,44 @@ impl Manager {
             }
         }
         Ok(())
+    }
+}
+
+/// Completes when this process may do a leader's work.
+async fn elected(standing: Option<watch::Receiver<Standing>>) {
+    let Some(mut standing) = standing else { return };
+    if standing.wait_for(|standing| *standing == Standing::Leading).await.is_err() {
+        std::future::pending::<()>().await;
+    }
+}
+
+/// Campaigns until it is told to resign. If it ends in any other way, all work is cancelled.
+async fn take_part(mut election: Election, signals: Signals, resign: CancellationToken) -> Result<(), Error> {
+    // Dropped in reverse, so that no run starts once the others are cancelled.
+    let cancel = signals.cancel.drop_guard();
+    let _stop = signals.stop.drop_guard();
+    if let Some(lost) = resign.run_until_cancelled(election.campaign()).await {
+        return Err(lost);
+    }
+    cancel.disarm();
+    election.release().await;
+    Ok(())
+}
+
+async fn next(jobs: &mut Jobs) -> Option<Result<(), Error>> {
+    let crashed =
+        |panic| Err(Error::new(ErrorKind::Task, format!("a controller or the election failed: {panic}")));
+    Some(jobs.join_next().await?.unwrap_or_else(crashed))
+}
+
+/// Waits for all of them. The first error is kept, and later ones are logged.
+async fn drain(jobs: &mut Jobs, result: &mut Result<(), Error>) {
+    while let Some(ended) = next(jobs).await {
+        match (&*result, ended) {
+            (Ok(()), ended) => *result = ended,
+            (Err(_), Err(error)) => tracing::error!("{error}"),
+            (Err(_), Ok(())) => {}
+        }
     }
 }
 

@@ -7,8 +7,12 @@ use std::{
 };
 
 use serde::Serialize;
-use tokio::time::{sleep, timeout};
+use tokio::{
+    sync::watch,
+    time::{sleep, timeout},
+};
 
+use super::election::{Election, Standing};
 use crate::{
     Caches, Error, ErrorKind, Health,
     controller::{Controller, ControllerReport, Unrest},
@@ -25,12 +29,24 @@ pub struct Monitor {
     caches: Caches,
     /// Set when the manager starts.
     controllers: Arc<OnceLock<Vec<Arc<Controller>>>>,
+    /// Set when the manager starts, if it takes part in an election.
+    election: Arc<OnceLock<(LeaderReport, watch::Receiver<Standing>)>>,
 }
 
 #[derive(Serialize)]
 pub(super) struct Report {
     pub(super) caches: Vec<CacheReport>,
     pub(super) controllers: Vec<ControllerReport>,
+    pub(super) leader: Option<LeaderReport>,
+}
+
+#[derive(Clone, Serialize)]
+pub(super) struct LeaderReport {
+    /// The name of the Lease.
+    pub(super) lease: String,
+    /// This process's, whoever leads.
+    pub(super) identity: String,
+    pub(super) leading: bool,
 }
 
 #[derive(Serialize)]
@@ -50,21 +66,34 @@ pub(super) struct CacheReport {
 
 impl Monitor {
     pub(super) fn new(caches: Caches) -> Self {
-        Self { caches, controllers: Arc::default() }
+        Self { caches, controllers: Arc::default(), election: Arc::default() }
     }
 
     pub(super) fn register(&self, controllers: Vec<Arc<Controller>>) {
         self.controllers.get_or_init(|| controllers);
     }
 
-    /// Caches, queues, failing objects and recent runs, with no object's body. Fields may be added.
+    pub(super) fn follow(&self, election: &Election) {
+        let (lease, identity) = (election.key.name().into(), election.identity.clone());
+        self.election.get_or_init(|| {
+            (LeaderReport { lease, identity, leading: false }, election.standing.subscribe())
+        });
+    }
+
+    /// `None` if there is no election, or the manager has left it.
+    fn standing(&self) -> Option<Standing> {
+        let (_, standing) = self.election.get()?;
+        standing.has_changed().is_ok().then(|| *standing.borrow())
+    }
+
+    /// Leadership, caches, queues, failing objects and recent runs, with no object's body. Fields may be added.
     pub fn report(&self) -> serde_json::Value {
         serde_json::json!(self.snapshot(REPORTED_OBJECTS, ""))
     }
 
     /// Waits until the manager has nothing left to do about the cluster as it is now: every cache
     /// equals the server, and no object is running, queued or waiting to retry. A requeue that is
-    /// pending does not count.
+    /// pending does not count. A standby is idle while it knows the Lease to be another's.
     ///
     /// It is meant for tests, as it lists every cached kind. After `limit` it fails, and names the
     /// object that keeps running and what wakes it.
@@ -93,6 +122,11 @@ impl Monitor {
         {
             return Err(Unrest::Other(health.holdup()));
         }
+        let controllers = match self.standing() {
+            Some(Standing::Undecided) => return Err(Unrest::Other("the election is not decided".into())),
+            Some(Standing::Standby) => &[][..],
+            Some(Standing::Leading) | None => controllers,
+        };
         let rest = || controllers.iter().map(|controller| controller.rest()).sum::<Result<u64, _>>();
         let before = rest()?;
         for cache in self.caches.live() {
@@ -107,7 +141,9 @@ impl Monitor {
     pub(super) fn snapshot(&self, limit: usize, filter: &str) -> Report {
         let wanted = |key: &crate::Key| filter.is_empty() || key.to_string().contains(filter);
         let controllers = self.controllers.get().into_iter().flatten();
+        let leading = self.standing() == Some(Standing::Leading);
         Report {
+            leader: self.election.get().map(|(report, _)| LeaderReport { leading, ..report.clone() }),
             caches: self.caches.live().iter().map(|cache| cache.health().into()).collect(),
             controllers: controllers.map(|controller| controller.report(limit, wanted)).collect(),
         }

@@ -120,6 +120,16 @@ impl<N: AsRef<str>, M: AsRef<str>> From<(N, M)> for Key {
     }
 }
 
+/// Whether `name` is a DNS subdomain, as the names of most kinds must be.
+pub(crate) fn is_subdomain(name: &str) -> bool {
+    let is_label = |label: &str| {
+        !label.is_empty()
+            && label.trim_matches('-') == label
+            && label.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+    };
+    name.len() <= 253 && name.split('.').all(is_label)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

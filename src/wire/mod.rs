@@ -17,6 +17,7 @@ pub(crate) use decode::{Decoder, Encoding, decode_metadata};
 pub(crate) use events::{Event, Events};
 pub(crate) use header::Header;
 pub use key::Key;
+pub(crate) use key::is_subdomain;
 pub(crate) use kind::Kind;
 pub use kind::Object;
 pub(crate) use page::{Page, PageEnd};

@@ -1,0 +1,154 @@
+//! Merges Events into series, limits their rate and says which to write next. No I/O and no clock.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use k8s_openapi::jiff::Timestamp;
+use tokio::time::Instant;
+
+use super::Event;
+use crate::Key;
+
+/// How many series a controller remembers. With the longest notes that is about 6 MB.
+const CAPACITY: usize = 4096;
+
+/// How many new series of one type an object may start at once, and how soon it earns another.
+const BURST: u32 = 25;
+const REFILL: Duration = Duration::from_mins(1);
+
+/// The first repeat is written at once, and later ones this far apart.
+const SERIES_GAP: Duration = Duration::from_mins(1);
+
+/// A series is over when it has been quiet for this long, as in client-go.
+const SERIES_END: Duration = Duration::from_mins(6);
+
+const ATTEMPTS: u32 = 5;
+const RETRY_GAP: Duration = Duration::from_secs(2);
+
+/// One Event, and how often it has happened.
+#[derive(Clone, Debug)]
+pub(super) struct Series {
+    pub(super) id: u64,
+    pub(super) key: Key,
+    pub(super) uid: Arc<str>,
+    pub(super) event: Event,
+    pub(super) first: Timestamp,
+    pub(super) last: Timestamp,
+    pub(super) count: i32,
+    /// It is in `pending` or `resting` under this time.
+    at: Instant,
+    not_before: Instant,
+    failures: u32,
+}
+
+/// An object's UID, and whether these are its warnings, which its other Events must not crowd out.
+type Subject = (Arc<str>, bool);
+
+struct Allowance {
+    series: Vec<u64>,
+    /// When the whole burst is available again.
+    full_at: Instant,
+}
+
+#[derive(Default)]
+pub(super) struct Outbox {
+    series: BTreeMap<u64, Series>,
+    subjects: BTreeMap<Subject, Allowance>,
+    /// The series with something to write, by when to write it.
+    pending: BTreeSet<(Instant, u64)>,
+    /// The others, by when to forget them.
+    resting: BTreeSet<(Instant, u64)>,
+    serial: u64,
+}
+
+impl Outbox {
+    /// False if the Event is dropped.
+    pub(super) fn add(&mut self, key: &Key, uid: &str, event: Event, now: Instant, wall: Timestamp) -> bool {
+        let subject = (Arc::from(uid), event.warning);
+        let known = self.subjects.get(&subject);
+        let same = |id: &&u64| self.series.get(id).is_some_and(|series| series.event == event);
+        let id = known.and_then(|allowance| allowance.series.iter().find(same));
+        if let Some(series) = id.and_then(|id| self.series.get_mut(id)) {
+            (series.count, series.last) = (series.count.saturating_add(1), wall);
+            if self.resting.remove(&(series.at, series.id)) {
+                series.at = series.not_before.max(now);
+                self.pending.insert((series.at, series.id));
+            }
+            return true;
+        }
+        let full_at = known.map_or(now, |allowance| allowance.full_at.max(now)) + REFILL;
+        if full_at > now + REFILL * BURST || (self.series.len() >= CAPACITY && !self.forget_oldest()) {
+            return false;
+        }
+        self.serial += 1;
+        let (id, key, uid) = (self.serial, key.clone(), subject.0.clone());
+        let allowance = self.subjects.entry(subject).or_insert(Allowance { series: Vec::new(), full_at });
+        allowance.series.push(id);
+        allowance.full_at = full_at;
+        let series = Series {
+            id,
+            key,
+            uid,
+            event,
+            first: wall,
+            last: wall,
+            count: 1,
+            at: now,
+            not_before: now,
+            failures: 0,
+        };
+        self.series.insert(id, series);
+        self.pending.insert((now, id));
+        true
+    }
+
+    /// The series to write now. It stays pending until it is [settled](Self::settle).
+    pub(super) fn due(&mut self, now: Instant) -> Option<Series> {
+        while self.resting.first().is_some_and(|(end, _)| *end <= now) {
+            self.forget_oldest();
+        }
+        self.next_pending().filter(|series| series.at <= now)
+    }
+
+    /// The series to write next, whenever it is due.
+    pub(super) fn next_pending(&self) -> Option<Series> {
+        self.series.get(&self.pending.first()?.1).cloned()
+    }
+
+    pub(super) fn next_timer(&self) -> Option<Instant> {
+        self.pending.first().into_iter().chain(self.resting.first()).map(|(at, _)| *at).min()
+    }
+
+    /// Notes that `sent` was written or refused, or that it failed and is `worth_retrying`.
+    pub(super) fn settle(&mut self, sent: &Series, worth_retrying: bool, now: Instant) {
+        let Some(series) = self.series.get_mut(&sent.id) else { return };
+        self.pending.remove(&(series.at, series.id));
+        series.failures = if worth_retrying { (series.failures + 1) % ATTEMPTS } else { 0 };
+        series.not_before = if sent.count == 1 { now } else { now + SERIES_GAP };
+        let (queue, at) = match series.failures {
+            0 if series.count == sent.count => (&mut self.resting, now + SERIES_END),
+            0 => (&mut self.pending, series.not_before),
+            failures => (&mut self.pending, now + RETRY_GAP * failures * failures),
+        };
+        series.at = at;
+        queue.insert((at, series.id));
+    }
+
+    /// False if every series has something to write.
+    fn forget_oldest(&mut self) -> bool {
+        let Some(series) = self.resting.pop_first().and_then(|(_, id)| self.series.remove(&id)) else {
+            return false;
+        };
+        let subject = (series.uid, series.event.warning);
+        if let Some(allowance) = self.subjects.get_mut(&subject) {
+            allowance.series.retain(|id| *id != series.id);
+            if allowance.series.is_empty() {
+                self.subjects.remove(&subject);
+            }
+        }
+        true
+    }
+}
