@@ -178,5 +178,6 @@ impl Drop for Dispatcher {
     fn drop(&mut self) {
         let mut state = self.controller.state.lock();
         (state.sources, state.started) = (Arc::default(), false);
+        state.running.clear();
     }
 }

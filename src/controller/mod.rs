@@ -13,6 +13,8 @@ mod finalizer;
 mod flight;
 mod history;
 mod ledger;
+#[cfg(feature = "admin")]
+mod meter;
 mod queue;
 mod reads;
 mod report;
@@ -34,6 +36,8 @@ pub use events::Event;
 use parking_lot::Mutex;
 pub(crate) use report::{ControllerReport, Unrest};
 use tokio::sync::Notify;
+#[cfg(feature = "admin")]
+pub(crate) use {history::Ending, meter::Measured, report::Load};
 
 use crate::{Caches, wire::Kind};
 

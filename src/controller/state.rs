@@ -32,6 +32,10 @@ pub(super) struct State {
     /// Numbers incarnations, barriers and run-time sources.
     pub(super) serial: u64,
     pub(super) counts: Counts,
+    /// When each run that is under way began.
+    pub(super) running: BTreeMap<Key, Instant>,
+    #[cfg(feature = "admin")]
+    pub(super) meter: Option<super::meter::Meter>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -55,7 +59,6 @@ pub(super) struct Served {
     pub(super) incarnation: u64,
     pub(super) ledger: Ledger,
     pub(super) history: History,
-    pub(super) running_since: Option<Instant>,
     /// Its last version, if it went during the run that is under way.
     pub(super) ended: Option<Arc<dyn Identified>>,
 }
@@ -79,6 +82,9 @@ impl State {
             has_gone_hook: false,
             serial: 0,
             counts,
+            running: BTreeMap::new(),
+            #[cfg(feature = "admin")]
+            meter: None,
         }
     }
 
@@ -153,9 +159,9 @@ impl State {
         }
         let served = slot.served.get_or_insert_with(|| {
             let (ledger, history) = Default::default();
-            Box::new(Served { incarnation, ledger, history, running_since: None, ended: None })
+            Box::new(Served { incarnation, ledger, history, ended: None })
         });
-        served.running_since = Some(now);
+        self.running.insert(start.key.clone(), now);
         Some((start, Job::Reconcile { uid: slot.live.clone()?, incarnation: served.incarnation }))
     }
 
@@ -163,12 +169,16 @@ impl State {
     /// object was gone.
     pub(super) fn finish(&mut self, key: &Key, run: Option<(Run, Next)>, now: Instant) -> bool {
         self.counts.runs += u64::from(run.is_some());
+        self.running.remove(key);
+        #[cfg(feature = "admin")]
+        if let (Some(meter), Some((run, next))) = (&self.meter, &run) {
+            meter(super::Measured::of(run, *next));
+        }
         let served = self.objects.get_mut(key).and_then(|slot| slot.served.as_deref_mut());
         let Some(served) = served.filter(|served| served.ended.is_none()) else {
             self.turn_over(key, now);
             return false;
         };
-        served.running_since = None;
         let next = run.as_ref().map_or(Next::Succeeded { requeue: None }, |(_, next)| *next);
         let is_hot = run.is_some_and(|(run, _)| served.history.add(run));
         prune(&mut served.ledger, &self.sources, now);

@@ -15,6 +15,8 @@ pub struct Manager {
     pub(super) election: Option<LeaderElection>,
     pub(super) grants: Rights,
     pub(super) monitor: Monitor,
+    #[cfg(feature = "admin")]
+    pub(super) admin: super::admin::Admin,
     pub(super) sync_timeout: Option<Duration>,
     pub(super) shutdown_timeout: Duration,
 }
@@ -39,6 +41,8 @@ impl Manager {
             tasks: Vec::new(),
             election: None,
             grants: Rights::default(),
+            #[cfg(feature = "admin")]
+            admin: super::admin::Admin::new(&monitor),
             monitor,
             sync_timeout: None,
             shutdown_timeout: Duration::from_secs(25),

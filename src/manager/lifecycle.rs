@@ -41,6 +41,8 @@ impl Manager {
         let election = self.election.map(|settings| Election::new(settings, client.clone())).transpose()?;
         election.iter().for_each(|election| self.monitor.follow(election));
         self.monitor.register(self.controllers.iter().map(|declared| declared.controller.clone()).collect());
+        #[cfg(feature = "admin")]
+        let _admin = self.admin.start()?;
         self.caches.start(&client);
 
         let (signals, resign) = (Signals::default(), CancellationToken::new());

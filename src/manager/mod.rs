@@ -1,5 +1,7 @@
 //! Shared caches, start and stop, Lease, probes and metrics.
 
+#[cfg(feature = "admin")]
+mod admin;
 mod builder;
 mod election;
 mod lifecycle;

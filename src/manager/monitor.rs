@@ -14,11 +14,12 @@ use tokio::{
 
 use super::election::{Election, Standing};
 use crate::{
-    Caches, Error, ErrorKind, Health,
+    Caches, Error, ErrorKind,
+    cache::AnyCache,
     controller::{Controller, ControllerReport, Unrest},
 };
 
-/// How many objects of each controller a report details.
+/// How many objects of each controller or cache a report details.
 const REPORTED_OBJECTS: usize = 200;
 
 const IDLE_POLL: Duration = Duration::from_millis(10);
@@ -26,9 +27,9 @@ const IDLE_POLL: Duration = Duration::from_millis(10);
 /// A view of a [`Manager`](crate::Manager). Cloning is cheap.
 #[derive(Clone)]
 pub struct Monitor {
-    caches: Caches,
+    pub(super) caches: Caches,
     /// Set when the manager starts.
-    controllers: Arc<OnceLock<Vec<Arc<Controller>>>>,
+    pub(super) controllers: Arc<OnceLock<Vec<Arc<Controller>>>>,
     /// Set when the manager starts, if it takes part in an election.
     election: Arc<OnceLock<(LeaderReport, watch::Receiver<Standing>)>>,
 }
@@ -53,6 +54,8 @@ pub(super) struct LeaderReport {
 #[serde(rename_all = "camelCase")]
 pub(super) struct CacheReport {
     pub(super) name: String,
+    /// `None` is all of them.
+    pub(super) namespaces: Option<Vec<String>>,
     pub(super) synced: bool,
     pub(super) connection: String,
     pub(super) seconds_since_contact: Option<f64>,
@@ -60,6 +63,7 @@ pub(super) struct CacheReport {
     pub(super) objects: usize,
     pub(super) packed_bytes: usize,
     pub(super) relists: u64,
+    pub(super) undecodable_count: usize,
     pub(super) undecodable: Vec<String>,
     pub(super) lagging_subscribers: usize,
 }
@@ -88,7 +92,7 @@ impl Monitor {
 
     /// Leadership, caches, queues, failing objects and recent runs, with no object's body. Fields may be added.
     pub fn report(&self) -> serde_json::Value {
-        serde_json::json!(self.snapshot(REPORTED_OBJECTS, ""))
+        serde_json::json!(self.snapshot(""))
     }
 
     /// Waits until the manager has nothing left to do about the cluster as it is now: every cache
@@ -137,23 +141,29 @@ impl Monitor {
         if rest()? == before { Ok(()) } else { Err(Unrest::Other("objects keep running".into())) }
     }
 
-    /// Details up to `limit` objects of each controller, of those whose key contains `filter`.
-    pub(super) fn snapshot(&self, limit: usize, filter: &str) -> Report {
-        let wanted = |key: &crate::Key| filter.is_empty() || key.to_string().contains(filter);
-        let controllers = self.controllers.get().into_iter().flatten();
+    pub(super) fn leader(&self) -> Option<LeaderReport> {
         let leading = self.standing() == Some(Standing::Leading);
+        self.election.get().map(|(report, _)| LeaderReport { leading, ..report.clone() })
+    }
+
+    /// Details only those objects whose key contains `filter`.
+    pub(super) fn snapshot(&self, filter: &str) -> Report {
+        let controllers = self.controllers.get().into_iter().flatten();
         Report {
-            leader: self.election.get().map(|(report, _)| LeaderReport { leading, ..report.clone() }),
-            caches: self.caches.live().iter().map(|cache| cache.health().into()).collect(),
-            controllers: controllers.map(|controller| controller.report(limit, wanted)).collect(),
+            leader: self.leader(),
+            caches: self.caches.live().iter().map(|cache| CacheReport::new(&**cache, filter)).collect(),
+            controllers: controllers.map(|controller| controller.report(REPORTED_OBJECTS, filter)).collect(),
         }
     }
 }
 
-impl From<Health> for CacheReport {
-    fn from(health: Health) -> Self {
+impl CacheReport {
+    fn new(cache: &dyn AnyCache, filter: &str) -> Self {
+        let (health, namespaces) = (cache.health(), cache.scope().namespaces.as_ref());
+        let undecodable = health.undecodable.iter().map(ToString::to_string);
         Self {
             name: health.name,
+            namespaces: namespaces.map(|names| names.follow().borrow().iter().cloned().collect()),
             synced: health.synced,
             connection: format!("{:?}", health.connection).to_lowercase(),
             seconds_since_contact: health.since_contact.map(|since| since.as_secs_f64()),
@@ -161,7 +171,8 @@ impl From<Health> for CacheReport {
             objects: health.objects,
             packed_bytes: health.packed_bytes,
             relists: health.relists,
-            undecodable: health.undecodable.iter().map(ToString::to_string).collect(),
+            undecodable_count: health.undecodable.len(),
+            undecodable: undecodable.filter(|error| error.contains(filter)).take(REPORTED_OBJECTS).collect(),
             lagging_subscribers: health.lagging_subscribers,
         }
     }

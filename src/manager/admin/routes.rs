@@ -1,0 +1,89 @@
+//! What each path answers.
+
+use askama::Template;
+use bytes::Bytes;
+use http::{HeaderValue, Method, StatusCode, Uri, header};
+use http_body_util::Full;
+use prometheus::{Registry, TextEncoder};
+
+use super::page::Page;
+use crate::Monitor;
+
+type Response = http::Response<Full<Bytes>>;
+
+const TEXT: &str = "text/plain; charset=utf-8";
+const HTML: &str = "text/html; charset=utf-8";
+const METRICS: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+/// No script, no frame, and nothing fetched but the style sheet.
+const POLICY: &str =
+    "default-src 'none'; style-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+pub(super) struct Routes {
+    pub(super) monitor: Monitor,
+    pub(super) registry: Registry,
+}
+
+impl Routes {
+    pub(super) fn respond(&self, method: &Method, uri: &Uri) -> Response {
+        if method != Method::GET && method != Method::HEAD {
+            let mut response = reply(StatusCode::METHOD_NOT_ALLOWED, TEXT, "only GET and HEAD are served\n");
+            response.headers_mut().insert(header::ALLOW, HeaderValue::from_static("GET, HEAD"));
+            return response;
+        }
+        let filter = &filter(uri);
+        match uri.path() {
+            "/healthz" => reply(StatusCode::OK, TEXT, "ok\n"),
+            "/readyz" => self.readiness(),
+            "/metrics" => encoded(METRICS, TextEncoder.encode_to_string(&self.registry.gather())),
+            "/" => encoded(HTML, Page { report: self.monitor.snapshot(filter), filter }.render()),
+            "/status.json" => {
+                encoded("application/json", serde_json::to_string(&self.monitor.snapshot(filter)))
+            }
+            "/style.css" => reply(StatusCode::OK, "text/css; charset=utf-8", include_str!("style.css")),
+            _ => reply(
+                StatusCode::NOT_FOUND,
+                TEXT,
+                "not found: try /, /status.json, /metrics, /healthz or /readyz\n",
+            ),
+        }
+    }
+
+    fn readiness(&self) -> Response {
+        let healths = self.monitor.caches.live().into_iter().map(|cache| cache.health());
+        let holdups: String =
+            healths.filter(|health| !health.synced).map(|health| health.holdup() + "\n").collect();
+        if holdups.is_empty() {
+            reply(StatusCode::OK, TEXT, "ok\n")
+        } else {
+            reply(StatusCode::SERVICE_UNAVAILABLE, TEXT, holdups)
+        }
+    }
+}
+
+fn filter(uri: &Uri) -> String {
+    let mut query = form_urlencoded::parse(uri.query().unwrap_or("").as_bytes());
+    query.find(|(name, _)| name == "filter").map(|(_, text)| text.trim().to_owned()).unwrap_or_default()
+}
+
+fn encoded(content_type: &'static str, body: Result<String, impl std::error::Error>) -> Response {
+    match body {
+        Ok(body) => reply(StatusCode::OK, content_type, body),
+        Err(error) => {
+            reply(StatusCode::INTERNAL_SERVER_ERROR, TEXT, format!("cannot encode the answer: {error}\n"))
+        }
+    }
+}
+
+fn reply(status: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()));
+    *response.status_mut() = status;
+    let headers = [
+        (header::CONTENT_TYPE, content_type),
+        (header::CONTENT_SECURITY_POLICY, POLICY),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "no-store"),
+    ];
+    response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    response
+}
