@@ -1,5 +1,17 @@
 //! Caches and controllers against the real API server.
 
+mod caches;
+mod finalizers;
+mod fixtures;
+mod outages;
+mod predicates;
+mod races;
+mod reads;
+mod scheduling;
+mod scopes;
+mod subscriptions;
 #[path = "../support/mod.rs"]
 mod support;
+mod triggers;
+mod waiting;
 mod writes;
