@@ -1,4 +1,34 @@
-//! A Kubernetes controller runtime.
+//! A Kubernetes controller runtime. It replaces `kube::runtime`, and keeps `kube::Client`,
+//! `#[derive(CustomResource)]` and k8s-openapi.
+//!
+//! - To write an operator, declare controllers on a [`Manager`]. A reconciler reads and writes through
+//!   its [`Context`], which wakes it for what it read and not for what it wrote.
+//! - To write an agent or an exporter, start a [`Cache`] and [subscribe](Cache::subscribe) to it.
+//! - Either way, a [`Watch`] says which objects to follow.
+//!
+//! ```no_run
+//! use std::sync::Arc;
+//!
+//! use k8s_openapi::api::core::v1::ConfigMap;
+//! use kubeloop::{Action, Context, Manager, Watch};
+//!
+//! async fn reconcile(object: Arc<ConfigMap>, cx: Context) -> Result<Action, kubeloop::Error> {
+//!     println!("{} holds {:?}", cx.key(), object.data);
+//!     Ok(Action::await_change())
+//! }
+//!
+//! # async fn example(client: kube::Client) -> Result<(), kubeloop::Error> {
+//! let mut manager = Manager::new();
+//! manager.controller("printer", Watch::<ConfigMap>::all()).reconcile(reconcile);
+//! manager.run(client).await
+//! # }
+//! ```
+//!
+//! The application picks the Kubernetes version, with one of k8s-openapi's features, and the TLS
+//! library, with kube's. The feature `admin` adds the server for probes, metrics and the status page.
+
+// Data flows through these in one direction, and each knows only those before it:
+// wire, watch, store, cache, controller, manager.
 
 mod cache;
 mod controller;

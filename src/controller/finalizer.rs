@@ -70,13 +70,8 @@ async fn store<K: Object>(
         if current.meta().uid != object.meta().uid {
             return Ok(None);
         }
-        // The reply to removing the last finalizer is the object as it was, finalizer included.
-        let unchanged = current.meta().resource_version == object.meta().resource_version;
         cache.shape(&mut current);
         object = Arc::new(current);
-        if unchanged && object.meta().deletion_timestamp.is_some() {
-            break;
-        }
         if attempts >= ATTEMPTS && edit(&object).is_some() {
             return Err(Error::usage(format!(
                 "the finalizers of {kind} {key} do not stay as written: check its admission webhooks"
