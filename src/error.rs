@@ -38,9 +38,9 @@ pub enum ErrorKind {
     Timeout,
     /// The call cannot work as written: an undeclared kind, an unknown index, a bad selector.
     Usage,
-    /// This process was the leader and could not renew its Lease.
+    /// This process was the leader and could not renew its Lease, or another took it.
     LeadershipLost,
-    /// A background task or the admin server failed.
+    /// A background task, a cache's own task or the admin server failed.
     Task,
 }
 

@@ -43,6 +43,8 @@ pub enum Connection {
     Starting,
     /// The last attempt failed. Reads give what was last known.
     Retrying,
+    /// Its task panicked, so reads give what was last known for good. A manager stops when it sees this.
+    Crashed,
 }
 
 impl Health {

@@ -2,16 +2,19 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    panic::AssertUnwindSafe,
     sync::Arc,
 };
 
+use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Connection, Contents, contents::Partition, handle::Shared, health::Link};
 use crate::{
-    Error, Object,
+    Error, ErrorKind, Object,
+    error::panic_text,
     store::{Intake, Storage},
     watch::{Incoming, Sink, Target, follow},
 };
@@ -35,7 +38,13 @@ pub(super) async fn keep_filled<K: Object>(shared: Arc<Shared<K>>, target: Targe
             let protobuf = shared.shelf.decoder.reads_protobuf();
             let mut filler =
                 Filler { shared, namespace: namespace.clone(), intake, link, list: 0, listing: None };
-            let watch = tokio::spawn(async move { follow(&target, protobuf, &mut filler).await });
+            let watch = tokio::spawn(async move {
+                if let Err(panic) =
+                    AssertUnwindSafe(follow(&target, protobuf, &mut filler)).catch_unwind().await
+                {
+                    filler.crashed(panic_text(&*panic));
+                }
+            });
             watches.insert(namespace, AbortOnDropHandle::new(watch));
         }
         match &mut names {
@@ -86,6 +95,16 @@ struct Listing {
 }
 
 impl<K: Object> Filler<K> {
+    /// Nothing fills this partition from now on.
+    fn crashed(&self, panic: &str) {
+        let message =
+            format!("the cache of {} has stopped, as its task panicked: {panic}", self.shared.scope);
+        tracing::error!("{message}");
+        let mut link = self.link.lock();
+        link.connection = Connection::Crashed;
+        link.failure = Some((Instant::now(), Error::new(ErrorKind::Task, message)));
+    }
+
     /// Changes the contents and, unless a list is under way, moves the position to `version`.
     fn apply(&self, version: &str, change: impl FnOnce(&mut Contents<K>)) {
         self.shared.change(|contents| {

@@ -15,13 +15,16 @@ use super::{
     Manager,
     election::{Election, Standing},
 };
-use crate::{Caches, Error, ErrorKind, controller::Signals};
+use crate::{Caches, Connection, Error, ErrorKind, controller::Signals};
 
 /// The API server's limit for a field manager.
 const LONGEST_NAME: usize = 128;
 
 /// How often a cache that has not synced is logged.
 const SYNC_REMINDER: Duration = Duration::from_secs(30);
+
+/// How soon a cache that has crashed is noticed.
+const CRASH_CHECK: Duration = Duration::from_secs(1);
 
 type Jobs = JoinSet<Result<(), Error>>;
 
@@ -58,7 +61,7 @@ impl Manager {
                 biased;
                 () = stop => Ok(()),
                 Err(error) = await_sync(&self.caches, self.sync_timeout) => Err(error),
-                never = std::future::pending() => never,
+                error = crashed_cache(&self.caches) => Err(error),
             }
         });
         let (mut elected, mut held_back) = (pin!(elected), Some((self.controllers, leader_tasks)));
@@ -141,6 +144,19 @@ async fn drain(jobs: &mut Jobs, result: &mut Result<(), Error>) {
             (Ok(()), ended) => *result = ended,
             (Err(_), Err(error)) => tracing::error!("{error}"),
             (Err(_), Ok(())) => {}
+        }
+    }
+}
+
+/// A cache whose task has died would serve old objects for ever.
+async fn crashed_cache(caches: &Caches) -> Error {
+    loop {
+        sleep(CRASH_CHECK).await;
+        let mut healths = caches.live().into_iter().map(|cache| cache.health());
+        if let Some(error) =
+            healths.find_map(|health| health.last_error.filter(|_| health.connection == Connection::Crashed))
+        {
+            return error;
         }
     }
 }
