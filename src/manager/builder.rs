@@ -90,7 +90,7 @@ impl Manager {
 
     /// How long runs and tasks may go on after the signal to stop, before they are cancelled.
     ///
-    /// Default: 25 s. With up to 4 s more for the last Events and the Lease, that fits in
+    /// Default: 25 s. With up to 3 s more to release the Lease, that fits in
     /// a Pod's default grace period of 30 s.
     pub fn shutdown_timeout(&mut self, limit: Duration) -> &mut Self {
         self.shutdown_timeout = limit;

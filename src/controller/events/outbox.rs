@@ -152,3 +152,77 @@ impl Outbox {
         true
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn add(outbox: &mut Outbox, uid: &str, event: Event, now: Instant) -> bool {
+        outbox.add(&Key::named("a"), uid, event, now, Timestamp::UNIX_EPOCH)
+    }
+
+    /// Writes all that is due, and gives the counts.
+    fn write(outbox: &mut Outbox, now: Instant) -> Vec<i32> {
+        let next = || outbox.due(now).inspect(|series| outbox.settle(series, false, now));
+        std::iter::from_fn(next).map(|series| series.count).collect()
+    }
+
+    fn numbered(number: usize) -> Event {
+        Event::normal("Counted", number)
+    }
+
+    #[test]
+    fn the_first_repeat_is_written_at_once_and_later_ones_together() {
+        let (mut outbox, now) = (Outbox::default(), Instant::now());
+        let mut written = Vec::new();
+        for _ in 0..100 {
+            assert!(add(&mut outbox, "uid", numbered(0), now));
+            written.extend(write(&mut outbox, now));
+        }
+        assert_eq!(written, [1, 2]);
+        assert_eq!(outbox.next_timer(), Some(now + SERIES_GAP));
+        assert_eq!(write(&mut outbox, now + SERIES_GAP), [100]);
+    }
+
+    #[test]
+    fn a_repeat_during_a_write_is_not_lost() {
+        let (mut outbox, now) = (Outbox::default(), Instant::now());
+        add(&mut outbox, "uid", numbered(0), now);
+        let sent = outbox.due(now).unwrap();
+        add(&mut outbox, "uid", numbered(0), now);
+        outbox.settle(&sent, false, now);
+        assert_eq!(write(&mut outbox, now), [2]);
+    }
+
+    #[test]
+    fn a_flood_limits_only_its_own_object_and_type() {
+        let (mut outbox, now) = (Outbox::default(), Instant::now());
+        assert_eq!((0..100).filter(|n| add(&mut outbox, "uid", numbered(*n), now)).count(), 25);
+        assert!(add(&mut outbox, "uid", Event::warning("Broken", ""), now));
+        assert!(add(&mut outbox, "other", numbered(99), now));
+        assert_eq!((100..200).filter(|n| add(&mut outbox, "uid", numbered(*n), now + REFILL * 2)).count(), 2);
+    }
+
+    #[test]
+    fn a_full_outbox_forgets_what_is_written_and_never_what_is_not() {
+        let (mut outbox, now) = (Outbox::default(), Instant::now());
+        let taken = (0..2 * CAPACITY).filter(|n| add(&mut outbox, &n.to_string(), numbered(0), now)).count();
+        assert_eq!((taken, write(&mut outbox, now).len()), (CAPACITY, CAPACITY));
+        assert!(add(&mut outbox, "late", numbered(0), now));
+        assert_eq!((outbox.series.len(), outbox.subjects.len()), (CAPACITY, CAPACITY));
+    }
+
+    #[test]
+    fn an_event_that_keeps_failing_is_given_up_and_freed() {
+        let (mut outbox, mut attempts) = (Outbox::default(), 0);
+        add(&mut outbox, "uid", numbered(0), Instant::now());
+        while let Some(now) = outbox.next_timer() {
+            if let Some(series) = outbox.due(now) {
+                attempts += 1;
+                outbox.settle(&series, true, now);
+            }
+        }
+        assert_eq!(attempts, ATTEMPTS);
+        assert!(outbox.series.is_empty() && outbox.subjects.is_empty());
+    }
+}

@@ -1,0 +1,11 @@
+//! Leader election, shutdown, tasks, Events and roles against the real API server.
+
+mod client_go;
+mod election;
+mod events;
+mod replica;
+mod role;
+mod shutdown;
+#[path = "../support/mod.rs"]
+mod support;
+mod tasks;
