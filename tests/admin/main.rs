@@ -1,0 +1,14 @@
+//! The admin server, metrics and spans, against the real API server.
+//!
+//! The tests in `outside` need `promtool` and `chromium` on the `PATH`:
+//! `cargo test --test admin -- --ignored`.
+
+mod harness;
+mod metrics;
+mod outside;
+mod probes;
+mod runs;
+mod secrets;
+mod status;
+#[path = "../support/mod.rs"]
+mod support;
