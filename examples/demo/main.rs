@@ -48,7 +48,9 @@ async fn main() -> Result<()> {
     println!("\nEvery outcome was right.");
 
     if arguments.stay {
-        println!("\nThe operator keeps running until Ctrl-C. In another terminal:\n");
+        println!("\nThe operator keeps running until Ctrl-C. To see why each object ran:\n");
+        println!("http://{}/", stage.admin);
+        println!("\nTo try it from another terminal:\n");
         println!("export KUBECONFIG={}", stage.plane.kubeconfig().display());
         println!("kubectl get websites,deployments,configmaps");
         println!("cargo run --example tail -- websites");

@@ -1,6 +1,6 @@
 //! The control plane, the operator, and the means to check on them.
 
-use std::{fmt::Debug, time::Duration};
+use std::{fmt::Debug, net::SocketAddr, time::Duration};
 
 use anyhow::{Context, Result, ensure};
 use k8s_openapi::{NamespaceResourceScope, api::apps::v1::Deployment};
@@ -24,6 +24,7 @@ impl<K: Object<DynamicType = ()> + Resource<Scope = NamespaceResourceScope> + De
 pub struct Stage {
     operator: Operator,
     _collector: GarbageCollector,
+    pub admin: SocketAddr,
     pub proxy: Proxy,
     pub client: Client,
     pub plane: ControlPlane,
@@ -38,10 +39,11 @@ impl Stage {
         let proxy = plane.proxy().await;
 
         let mut manager = Manager::new();
-        operator::declare(&mut manager);
+        operator::declare(&mut manager)?;
+        let admin = manager.admin("127.0.0.1:0")?;
         let operator = Operator::start(manager, proxy.client());
         let collector = plane.collect_garbage::<Deployment>();
-        let stage = Self { operator, _collector: collector, proxy, client: plane.client(), plane };
+        let stage = Self { operator, _collector: collector, admin, proxy, client: plane.client(), plane };
         stage.settle().await?;
         Ok(stage)
     }

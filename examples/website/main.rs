@@ -7,23 +7,34 @@ mod operator;
 use std::io::{ErrorKind::BrokenPipe, Write};
 
 use anyhow::{Context, Result};
-use clap::{Args, Parser};
+use clap::{ArgAction, Args, Parser};
 use kube::{Client, CustomResourceExt};
-use kubeloop::Manager;
+use kubeloop::{LeaderElection, Manager};
 use serde::Serialize;
 
 /// An operator that gives each Website a Deployment.
 #[derive(Parser)]
+#[expect(clippy::doc_markdown, reason = "this is the text of --help")]
 #[command(name = "website")]
 enum Command {
     /// Print the CustomResourceDefinition. Needs no cluster
     Crd,
+    /// Print the ClusterRole that is enough for `run` with any options. Needs no cluster
+    Rbac,
     /// Run the operator until SIGTERM or Ctrl-C. Connects as kubectl does, by KUBECONFIG or from inside a cluster
     Run(Options),
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
+#[command(args_override_self = true)]
 struct Options {
+    /// Reconcile only while holding the Lease "website" in the client's default namespace
+    #[arg(long, value_name = "BOOL", action = ArgAction::Set, num_args = 0..=1, require_equals = true)]
+    #[arg(default_value_t = false, default_missing_value = "true")]
+    leader_elect: bool,
+    /// Serve /healthz, /readyz, /metrics and a status page here, with no authentication [default: off]
+    #[arg(long, value_name = "HOST:PORT")]
+    admin_addr: Option<String>,
     /// Watch only these namespaces, with no cluster-wide request [default: all]
     #[arg(short, long, alias = "namespace", value_name = "A,B", value_delimiter = ',', value_parser = namespace)]
     namespaces: Vec<String>,
@@ -39,19 +50,29 @@ fn namespace(text: &str) -> Result<String, &'static str> {
 async fn main() -> Result<()> {
     match Command::parse() {
         Command::Crd => print(&operator::Website::crd()),
+        Command::Rbac => {
+            print(&manager(Options { leader_elect: true, ..Options::default() })?.cluster_role("website"))
+        }
         Command::Run(options) => {
             logging::init("info");
+            let manager = manager(options)?;
             let client = Client::try_default().await.context("cannot find a cluster: set KUBECONFIG")?;
-            Ok(manager(options).run(client).await?)
+            Ok(manager.run(client).await?)
         }
     }
 }
 
-fn manager(options: Options) -> Manager {
-    let Options { namespaces } = options;
+fn manager(options: Options) -> Result<Manager> {
+    let Options { leader_elect, admin_addr, namespaces } = options;
     let mut manager = if namespaces.is_empty() { Manager::new() } else { Manager::namespaced(namespaces) };
-    operator::declare(&mut manager);
-    manager
+    operator::declare(&mut manager)?;
+    if leader_elect {
+        manager.leader_election(LeaderElection::new("website"));
+    }
+    if let Some(address) = admin_addr {
+        manager.admin(&address)?;
+    }
+    Ok(manager)
 }
 
 fn print(manifest: &impl Serialize) -> Result<()> {

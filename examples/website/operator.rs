@@ -11,7 +11,7 @@ use kube::{
     CustomResource, ResourceExt,
     api::{ObjectMeta, Patch},
 };
-use kubeloop::{Action, Cleanup, Context, Manager, Watch, conditions};
+use kubeloop::{Action, Cleanup, Context, Event, Manager, Watch, conditions};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
@@ -71,14 +71,18 @@ impl Website {
 }
 
 /// Adds the operator to `manager`.
-pub fn declare(manager: &mut Manager) {
+pub fn declare(manager: &mut Manager) -> Result<()> {
     manager
         .controller("website", Watch::<Website>::all())
         .owns(Watch::<Deployment>::all())
         .reads(Watch::<ConfigMap>::all())
         .finalizer("example.com/cleanup", cleanup)
+        .emits_events()
         .resync(None)
         .reconcile(reconcile);
+    // The directory is the one write that the declarations do not imply.
+    manager.grant::<ConfigMap>(&["create", "patch"])?;
+    Ok(())
 }
 
 async fn reconcile(site: Arc<Website>, cx: Context) -> Result<Action> {
@@ -97,6 +101,9 @@ async fn reconcile(site: Arc<Website>, cx: Context) -> Result<Action> {
     }
     // An apply claims all that it holds, and other conditions belong to whoever set them.
     status.conditions.retain(|condition| condition.type_ == READY);
+    if !status.conditions.iter().any(|last| last.reason == reason) {
+        cx.event(if ready { Event::normal(reason, &message) } else { Event::warning(reason, &message) });
+    }
     conditions::set(&mut status.conditions, &*site, READY, ready, reason, message);
     let recorded = cx.apply_status(&*site, status).await;
 

@@ -79,6 +79,16 @@ impl Context {
         self.perform(self.write::<T>(key.into(), Verb::Delete, Value::Null)?).await.map(drop)
     }
 
+    /// [`delete`](Self::delete), for when the choice to delete was made by looking at the object. If
+    /// another has taken its name since, that one is left alone and the error is a conflict.
+    pub async fn delete_exact<T: Object>(&self, object: &T) -> Result<(), Error> {
+        let mut write = self.write::<T>(Key::of(object), Verb::Delete, Value::Null)?;
+        let unread =
+            || Error::usage("`delete_exact` needs an object that was read, with its UID: use `delete`");
+        write.uid = Some(object.uid().ok_or_else(unread)?);
+        self.perform(write).await.map(drop)
+    }
+
     /// Applies `status` as this controller's part of the object's status: fields that it set before
     /// and now leaves out are removed. It never lands on a later object of the same name.
     pub async fn apply_status<T: Object>(&self, object: &T, status: impl Serialize) -> Result<T, Error> {

@@ -1,0 +1,12 @@
+//! The examples against the real API server, as programs wherever that matters.
+
+mod demo;
+mod deployment;
+mod exporter;
+mod manifests;
+mod mirror;
+mod program;
+#[path = "../support/mod.rs"]
+mod support;
+mod tail;
+mod website;
