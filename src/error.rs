@@ -77,6 +77,12 @@ impl Error {
         self.status().is_some_and(Status::is_not_found)
     }
 
+    /// Whether the API server itself said that there is no such object. A bare 404 may come from a
+    /// proxy in front of it, and says nothing of the object.
+    pub(crate) fn is_absent(&self) -> bool {
+        self.status().is_some_and(|status| status.reason == "NotFound")
+    }
+
     pub(crate) fn code(&self) -> Option<u16> {
         self.status().map(|status| status.code)
     }

@@ -48,4 +48,7 @@ pub use manager::{LeaderElection, Manager, Monitor, Stop};
 #[cfg(feature = "admin")]
 pub use prometheus;
 pub use store::{Cached, Query};
+#[cfg(fuzzing)]
+#[doc(hidden)]
+pub use wire::properties;
 pub use wire::{Key, Object};

@@ -64,7 +64,7 @@ async fn store<K: Object>(
             reply => reply,
         };
         let mut current: K = match reply {
-            Err(error) if error.is_not_found() => return Ok(None),
+            Err(error) if error.is_absent() => return Ok(None),
             reply => super::request::decode(kind, key, &reply?)?,
         };
         if current.meta().uid != object.meta().uid {

@@ -85,7 +85,7 @@ impl Context {
         let request = write.request(&self.controller().name, condition);
         let reply = match write.call().send(self.client(), request).await {
             // The cache may still hold the object, and must not show it after this.
-            Err(error) if write.verb == Verb::Delete && error.is_not_found() => {
+            Err(error) if write.verb == Verb::Delete && error.is_absent() => {
                 Reply { created: false, json: Vec::new() }
             }
             reply => reply?,

@@ -67,7 +67,7 @@ impl Context {
             );
         }
         match self.get_uncached(&kind, &key).await {
-            Err(error) if error.is_not_found() => Ok(None),
+            Err(error) if error.is_absent() => Ok(None),
             reply => decode(&kind, &key, &reply?).map(Some),
         }
     }

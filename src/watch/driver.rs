@@ -32,6 +32,12 @@ const IDLE_PATIENCE: Duration = Duration::from_secs(45);
 /// The term of a streaming list, which must be able to carry a large cluster.
 const STREAM_TERM: u64 = 900;
 
+/// How long one page, or one event, may keep arriving. By default the server gives up on a page after 60 s.
+const TRICKLE_LIMIT: Duration = Duration::from_mins(5);
+
+/// The server does end a watch early now and then. After this many setbacks in a row, that is reported.
+const EXCUSED_SETBACKS: u32 = 2;
+
 /// Other tasks get a turn after this many objects: about half a millisecond of work.
 const OBJECTS_PER_TURN: u32 = 32;
 
@@ -97,10 +103,13 @@ impl Driver<'_> {
         if token.is_empty() {
             self.sink.list_started(self.machine.rewound());
         }
-        let mut page = Page::new(encoding);
+        let (mut page, started) = (Page::new(encoding), Instant::now());
         while let Some(chunk) =
             timeout(patience, response.chunk()).await.map_err(|_| call.silent(patience))??
         {
+            if started.elapsed() > TRICKLE_LIMIT {
+                return Err(call.malformed(Malformed::Overdue));
+            }
             page.push(&chunk);
             while let Some(bytes) = page.read().map_err(|why| call.malformed(why))? {
                 self.sink.put(&incoming(encoding, bytes).map_err(|why| call.malformed(why))?);
@@ -138,7 +147,7 @@ impl Driver<'_> {
         } else {
             self.sink.watching();
         }
-        let mut events = Events::new(encoding);
+        let (mut events, mut last_event) = (Events::new(encoding), None);
         loop {
             let owed = events.is_partial() || self.machine.version().is_none();
             let patience = if owed { OWED_PATIENCE } else { IDLE_PATIENCE };
@@ -152,13 +161,23 @@ impl Driver<'_> {
                 if owed {
                     return Err(call.malformed(Malformed::Truncated));
                 }
+                if last_event.is_none()
+                    && started.elapsed() < QUICK_PATIENCE
+                    && self.machine.failures() >= EXCUSED_SETBACKS
+                {
+                    return Err(call.unreachable("the watch ends as soon as it starts"));
+                }
                 self.sink.contact();
                 return Ok(Ended::Watch { full_term: started.elapsed().as_secs() + 1 >= term });
             };
             events.push(&chunk);
             while let Some(event) = events.read().map_err(|why| call.malformed(why))? {
+                last_event = Some(Instant::now());
                 self.deliver(encoding, event)?;
                 self.take_turns().await;
+            }
+            if last_event.unwrap_or(started).elapsed() > TRICKLE_LIMIT {
+                return Err(call.malformed(Malformed::Overdue));
             }
         }
     }

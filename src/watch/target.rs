@@ -13,6 +13,9 @@ use crate::{
 /// A watch, or a question about one name, is answered at once.
 pub(super) const QUICK_PATIENCE: Duration = Duration::from_secs(10);
 
+/// A name and a namespace that need not exist.
+const PROBE: &str = "kubeloop-probe";
+
 /// One kind, in one namespace or in all, under its selectors.
 #[derive(Clone)]
 pub(crate) struct Target {
@@ -65,8 +68,12 @@ impl Target {
     /// The server's newest version, from a list that selects one name and so costs it little.
     pub(super) async fn newest_version(&self) -> Result<String, Error> {
         // A role may allow one name only, and the server would refuse any other.
-        let narrowed =
-            if self.fields.contains("metadata.name=") { self.clone() } else { self.named("kubeloop-probe") };
+        let mut narrowed =
+            if self.fields.contains("metadata.name=") { self.clone() } else { self.named(PROBE) };
+        // With no namespace, the server would read every object of the kind to look for the name.
+        if self.kind.namespaced {
+            narrowed.namespace.get_or_insert_with(|| PROBE.into());
+        }
         Ok(narrowed.list("1", |_| {}).await?.version)
     }
 

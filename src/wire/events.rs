@@ -3,7 +3,7 @@
 use kube::core::Status;
 
 use super::{
-    Encoding, Malformed, OBJECT_LIMIT,
+    Encoding, FILLER_LIMIT, Malformed, OBJECT_LIMIT,
     buffer::Buffer,
     decode::{decode_metadata, decode_status, unwrap_envelope},
     json::{self, Members},
@@ -30,11 +30,13 @@ pub(crate) struct Events {
     buffer: Buffer,
     /// How much of the buffer is known to hold no newline.
     searched: usize,
+    /// How much white space was skipped since the last event.
+    filler: usize,
 }
 
 impl Events {
     pub(crate) fn new(encoding: Encoding) -> Self {
-        Self { encoding, buffer: Buffer::default(), searched: 0 }
+        Self { encoding, buffer: Buffer::default(), searched: 0, filler: 0 }
     }
 
     pub(crate) fn push(&mut self, chunk: &[u8]) {
@@ -59,14 +61,17 @@ impl Events {
     fn next_line(&mut self) -> Result<Option<&[u8]>, Malformed> {
         if self.searched == 0 {
             let unread = self.buffer.unread();
-            self.buffer.take(unread.len() - unread.trim_ascii_start().len());
+            self.filler += self.buffer.take(unread.len() - unread.trim_ascii_start().len()).len();
+        }
+        if self.filler > FILLER_LIMIT {
+            return Err(Malformed::Filler);
         }
         let unread = self.buffer.unread();
         let end = memchr::memchr(b'\n', &unread[self.searched..]).map(|found| self.searched + found);
         if end.unwrap_or(unread.len()) > OBJECT_LIMIT {
             return Err(Malformed::TooLarge);
         }
-        self.searched = if end.is_some() { 0 } else { unread.len() };
+        (self.searched, self.filler) = if end.is_some() { (0, 0) } else { (unread.len(), self.filler) };
         Ok(end.map(|end| self.buffer.take(end + 1)))
     }
 

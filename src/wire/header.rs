@@ -82,7 +82,7 @@ impl<'a> Header<'a> {
                         header.push_label(&json::text(name), &json::text(labels.value()?));
                     }
                 }
-                br#""managedFields""# => {
+                br#""managedFields""# if header.managed_fields.is_empty() => {
                     // One comma goes with the member: the one before it, unless it is the first.
                     if start == first {
                         members.eat(b',');

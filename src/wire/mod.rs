@@ -1,5 +1,6 @@
 //! Requests, framing, and bytes to identity, metadata or a typed object.
 
+mod attempt;
 mod buffer;
 mod decode;
 mod events;
@@ -8,6 +9,8 @@ mod json;
 mod key;
 mod kind;
 mod page;
+#[cfg(any(test, fuzzing))]
+pub mod properties;
 mod protobuf;
 mod request;
 mod selector;
@@ -28,6 +31,9 @@ pub(crate) use selector::{Labels, Selector};
 /// against more than 8; JSON and `managedFields` make that a few times larger.
 pub(crate) const OBJECT_LIMIT: usize = 32 << 20;
 
+/// The most that may stand between two objects. A server sends a list's metadata there, or nothing.
+const FILLER_LIMIT: usize = 1 << 20;
+
 /// Why bytes from the server cannot be read. It never quotes them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum Malformed {
@@ -39,6 +45,10 @@ pub(crate) enum Malformed {
     ContentType,
     #[error("an object is larger than the limit of {} MiB", OBJECT_LIMIT >> 20)]
     TooLarge,
+    #[error("the answer goes on for more than the limit of {} MiB with no object in it", FILLER_LIMIT >> 20)]
+    Filler,
+    #[error("the answer goes on past its time")]
+    Overdue,
     #[error("the answer ends early")]
     Truncated,
     #[error("the answer lacks {0}")]

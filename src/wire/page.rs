@@ -3,7 +3,7 @@
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
 
 use super::{
-    Encoding, Malformed, OBJECT_LIMIT,
+    Encoding, FILLER_LIMIT, Malformed, OBJECT_LIMIT,
     buffer::Buffer,
     decode::PROTOBUF_MAGIC,
     json::Extent,
@@ -23,6 +23,8 @@ pub(crate) struct Page {
     place: Place,
     extent: Extent,
     end: PageEnd,
+    /// How many bytes were consumed since the last object.
+    filler: usize,
     /// Something that only a list has was seen. Any other answer must not pass for an empty list.
     is_list: bool,
 }
@@ -59,20 +61,20 @@ impl Page {
     pub(crate) fn new(encoding: Encoding) -> Self {
         let place = if encoding == Encoding::Json { Place::JsonStart } else { Place::Magic };
         let (buffer, extent, end) = Default::default();
-        Self { buffer, place, extent, end, is_list: false }
+        Self { buffer, place, extent, end, filler: 0, is_list: false }
     }
 
     pub(crate) fn push(&mut self, chunk: &[u8]) {
-        if self.place != Place::Done {
-            self.buffer.push(chunk);
-        }
+        self.buffer.push(chunk);
     }
 
     /// The next object, or `None` until more bytes are pushed.
     pub(crate) fn read(&mut self) -> Result<Option<&[u8]>, Malformed> {
         loop {
             let progress = match self.place {
-                Place::Done => Progress::NeedsMore,
+                _ if self.filler > FILLER_LIMIT => return Err(Malformed::Filler),
+                Place::Done if self.buffer.unread().is_empty() => Progress::NeedsMore,
+                Place::Done => self.move_to(Place::Done, self.buffer.unread().len()),
                 Place::List(0) => self.move_to(Place::Done, 0),
                 Place::Magic | Place::Envelope | Place::List(_) => self.step_protobuf()?,
                 _ => self.step_json()?,
@@ -80,7 +82,10 @@ impl Page {
             match progress {
                 Progress::NeedsMore => return Ok(None),
                 Progress::Moved => {}
-                Progress::Item(length) => return Ok(Some(self.buffer.take(length))),
+                Progress::Item(length) => {
+                    self.filler = 0;
+                    return Ok(Some(self.buffer.take(length)));
+                }
             }
         }
     }
@@ -98,6 +103,7 @@ impl Page {
 
     fn move_to(&mut self, place: Place, consumed: usize) -> Progress {
         self.buffer.take(consumed);
+        self.filler += consumed;
         self.place = place;
         Progress::Moved
     }

@@ -9,8 +9,9 @@ use kube::{Client, client::Body, core::Status};
 use tokio::time::timeout;
 
 use super::{
-    Encoding, Key, Kind, Malformed, OBJECT_LIMIT,
+    Encoding, Key, Kind, Malformed, OBJECT_LIMIT, attempt,
     decode::{decode_status, unwrap_envelope},
+    json::Members,
 };
 use crate::{Error, ErrorKind, error::describe};
 
@@ -64,7 +65,7 @@ impl<'a> Call<'a> {
         headers.entry(header::ACCEPT).or_insert(HeaderValue::from_static("application/json"));
         // A gzipped watch comes as one member per flush, which kube's decompression does not follow.
         headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("identity"));
-        let sent = timeout(patience, client.send(request.map(Body::from))).await;
+        let sent = timeout(patience, attempt::send(client, request.map(Bytes::from), patience)).await;
         let (head, body) = sent
             .map_err(|_| self.silent(patience))?
             .map_err(|error| self.unreachable(&describe(&error)))?
@@ -91,6 +92,13 @@ impl<'a> Call<'a> {
             return Err(self.malformed(Malformed::Json));
         }
         let json = response.read_whole(OBJECT_LIMIT, REPLY_PATIENCE).await?;
+        // Only an API server's answer may pass for an acknowledgement, and each of those has a kind.
+        let kind = || Members::new(&json)?.seek(br#""kind""#)?.ok_or(Malformed::Lacks("a kind"))?.value();
+        if kind().map_err(|why| self.malformed(why))? == br#""Status""#
+            && let Some(failure) = decode_status(Encoding::Json, &json).filter(Status::is_failure)
+        {
+            return Err(self.refused(failure));
+        }
         Ok(Reply { created: response.code == 201, json })
     }
 
@@ -102,7 +110,7 @@ impl<'a> Call<'a> {
         self.unreachable(&format!("the server sent nothing for {} s", patience.as_secs()))
     }
 
-    fn unreachable(self, why: &str) -> Error {
+    pub(crate) fn unreachable(self, why: &str) -> Error {
         Error::new(ErrorKind::Unreachable, format!("{self}: {why}"))
     }
 

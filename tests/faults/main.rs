@@ -1,0 +1,10 @@
+//! What kubeloop does when the server, or something in front of it, misbehaves.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod answers;
+mod limits;
+mod restore;
+mod scripted;
+mod writes;
