@@ -1,0 +1,119 @@
+//! The operator's process. For each line on its input it settles, and prints an account of itself.
+
+use std::{process::Stdio, time::Duration};
+
+use anyhow::{Context, Result, ensure};
+use k8s_openapi::api::core::v1::{ConfigMap, Secret};
+use kube::{Client, Config};
+use kubeloop::{Manager, Watch};
+use kubeloop_testkit::{Operator, Proxy};
+use serde::{Deserialize, Serialize};
+use tokio::{
+    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
+    process::{Child, ChildStdin, ChildStdout, Command},
+    time::timeout,
+};
+
+use crate::{
+    controllers::{self, NAMESPACE, Site},
+    footprint::Footprint,
+    subscribers::{Subscriber, Versions},
+};
+
+/// A frozen connection may stay in kube's pool for 90 s, and then hold a write for 65 s.
+const SETTLING_LIMIT: Duration = Duration::from_secs(200);
+
+#[derive(Serialize, Deserialize)]
+pub struct Account {
+    pub sites: Versions,
+    pub config_maps: Versions,
+    pub secrets: Versions,
+    pub runs: u64,
+    pub relists: u64,
+    pub lags: u64,
+    /// The size of the controllers' per-object tables.
+    pub entries: u64,
+    pub footprint: Footprint,
+}
+
+/// Ends the operator's process, and so the soak. A panic would be caught and retried.
+pub fn violation(what: &str) -> ! {
+    eprintln!("violation: {what}");
+    std::process::exit(1)
+}
+
+/// Runs until its input ends.
+pub async fn serve(port: u16) -> Result<()> {
+    std::panic::set_hook(Box::new(|panic| violation(&panic.to_string())));
+    let mut manager = Manager::namespaced([NAMESPACE]);
+    controllers::declare(&mut manager);
+    let caches = manager.caches();
+    let (at_once, for_ever) = (Duration::ZERO, Duration::MAX);
+    let eager = Subscriber::start(caches.get(Watch::<Site>::all()), at_once, for_ever);
+    let slow = Subscriber::start(
+        caches.get(Watch::<ConfigMap>::all().backlog(4)),
+        Duration::from_millis(25),
+        for_ever,
+    );
+    let rejoining = Subscriber::start(caches.get(Watch::<Secret>::all()), at_once, Duration::from_secs(3));
+    let _never_read = caches.get(Watch::<Site>::all().backlog(64)).subscribe();
+
+    let client = Client::try_from(Config::new(format!("http://127.0.0.1:{port}").parse()?))?;
+    let operator = Operator::start(manager, client);
+    let mut requests = BufReader::new(tokio::io::stdin()).lines();
+    while requests.next_line().await?.is_some() {
+        operator.monitor().idle(SETTLING_LIMIT).await?;
+        let report = operator.monitor().report();
+        let total = |list: &str, field: &str| -> Result<u64> {
+            let counts =
+                report[list].as_array().and_then(|all| all.iter().map(|one| one[field].as_u64()).sum());
+            counts.with_context(|| format!("the report lacks {list}[].{field}"))
+        };
+        let account = Account {
+            sites: eager.caught_up().await?,
+            config_maps: slow.caught_up().await?,
+            secrets: rejoining.caught_up().await?,
+            runs: total("controllers", "runs")?,
+            relists: total("caches", "relists")?,
+            lags: eager.lags() + slow.lags() + rejoining.lags(),
+            entries: total("controllers", "entries")?,
+            footprint: Footprint::of_this_process()?,
+        };
+        println!("{}", serde_json::to_string(&account)?);
+    }
+    Ok(operator.stop().await?)
+}
+
+pub struct OperatorProcess {
+    child: Child,
+    requests: ChildStdin,
+    accounts: Lines<BufReader<ChildStdout>>,
+}
+
+impl OperatorProcess {
+    pub fn start(proxy: &Proxy) -> Result<Self> {
+        let port = proxy.config().cluster_url.port_u16().context("the proxy has no port")?;
+        let mut command = Command::new(std::env::current_exe()?);
+        command.args(["--operator", &port.to_string()]).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut child = command.kill_on_drop(true).spawn().context("cannot start the operator")?;
+        let (requests, accounts) = child.stdin.take().zip(child.stdout.take()).context("it has no pipes")?;
+        Ok(Self { child, requests, accounts: BufReader::new(accounts).lines() })
+    }
+
+    /// Waits until the operator is idle and its subscribers have caught up.
+    pub async fn settle(&mut self) -> Result<Account> {
+        let ended = "the operator ended, for the reason above";
+        self.requests.write_all(b"\n").await.context(ended)?;
+        let line =
+            timeout(SETTLING_LIMIT * 2, self.accounts.next_line()).await.context("the operator hangs")?;
+        Ok(serde_json::from_str(&line?.context(ended)?)?)
+    }
+
+    pub async fn stop(mut self) -> Result<()> {
+        drop(self.requests);
+        let status =
+            timeout(SETTLING_LIMIT, self.child.wait()).await.context("the operator does not stop")??;
+        ensure!(status.success(), "the operator ended with {status}");
+        Ok(())
+    }
+}
