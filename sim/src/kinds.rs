@@ -1,0 +1,118 @@
+//! The kinds that the simulated cluster serves.
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::CustomResource;
+use kubeloop::Object;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// What the simulated operators reconcile.
+#[derive(CustomResource, Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "sim.example.com", version = "v1", kind = "Widget", namespaced, status = "WidgetStatus")]
+#[serde(default)]
+pub struct WidgetSpec {
+    /// The name of a config map, which may not exist.
+    pub source: String,
+    /// Selects config maps by label.
+    pub tier: String,
+    /// How many children with fixed names it has.
+    pub parts: usize,
+    /// How many children with generated names it has.
+    pub pool: usize,
+}
+
+/// Written by two controllers.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct WidgetStatus {
+    /// The UID of the object that the write was meant for.
+    pub meant: Option<String>,
+    /// All that the builder read.
+    pub digest: Option<String>,
+    /// Differs in every run, so that a builder which wakes itself never stops.
+    pub run: Option<u64>,
+    /// The mirror's copy of the digest.
+    pub echo: Option<String>,
+}
+
+/// A child of a widget.
+#[derive(CustomResource, Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "sim.example.com", version = "v1", kind = "Part", namespaced, status = "WidgetStatus")]
+pub struct PartSpec {
+    /// What its owner wants it to hold.
+    pub value: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Kind {
+    Widget,
+    Part,
+    ConfigMap,
+}
+
+impl Kind {
+    pub(crate) const ALL: [Self; 3] = [Self::Widget, Self::Part, Self::ConfigMap];
+
+    pub(crate) fn plural(self) -> &'static str {
+        ["widgets", "parts", "configmaps"][self as usize]
+    }
+
+    pub(crate) fn name(self) -> &'static str {
+        ["Widget", "Part", "ConfigMap"][self as usize]
+    }
+
+    pub(crate) fn api_version(self) -> &'static str {
+        if self.is_custom() { "sim.example.com/v1" } else { "v1" }
+    }
+
+    /// A custom kind has a generation and a status subresource.
+    pub(crate) fn is_custom(self) -> bool {
+        self != Self::ConfigMap
+    }
+
+    /// The part of a stored object that operators act on. It equals [`Simulated::content`].
+    pub(crate) fn content(self, object: &Value) -> String {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        match self {
+            Self::Widget => WidgetSpec::deserialize(&object["spec"]).map(|spec| spec.text()).unwrap_or_default(),
+            Self::Part => text(&object["spec"]["value"]),
+            Self::ConfigMap => text(&object["data"]["value"]),
+        }
+    }
+}
+
+impl WidgetSpec {
+    fn text(&self) -> String {
+        format!("{} {} {} {}", self.source, self.tier, self.parts, self.pool)
+    }
+}
+
+pub(crate) trait Simulated: Object<DynamicType = ()> {
+    const KIND: Kind;
+    fn content(&self) -> String;
+}
+
+impl Simulated for Widget {
+    const KIND: Kind = Kind::Widget;
+    fn content(&self) -> String {
+        self.spec.text()
+    }
+}
+
+impl Simulated for Part {
+    const KIND: Kind = Kind::Part;
+    fn content(&self) -> String {
+        self.spec.value.clone()
+    }
+}
+
+impl Simulated for ConfigMap {
+    const KIND: Kind = Kind::ConfigMap;
+    fn content(&self) -> String {
+        entry(self, "value").unwrap_or_default()
+    }
+}
+
+pub(crate) fn entry(map: &ConfigMap, name: &str) -> Option<String> {
+    map.data.as_ref()?.get(name).cloned()
+}

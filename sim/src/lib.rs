@@ -1,0 +1,67 @@
+//! A deterministic simulation of kubeloop: the real runtime, in virtual time, against a model of the
+//! API server. One seed fixes a whole history.
+
+mod history;
+mod kinds;
+mod meddler;
+mod model;
+mod network;
+mod operators;
+mod oracle;
+mod plan;
+mod process;
+mod run;
+mod subscriber;
+mod verdict;
+mod world;
+
+pub use kinds::{Part, PartSpec, Widget, WidgetSpec, WidgetStatus};
+
+use crate::{history::History, plan::Plan, world::World};
+
+/// How one history went.
+pub struct Outcome {
+    /// The first check that failed, with the seed and the command that replays it.
+    pub failure: Option<String>,
+    /// Every request, event, run and fault, if a trace was asked for.
+    pub trace: Vec<String>,
+    /// How many requests of the operator's reached the server.
+    pub requests: u64,
+    /// How many times a reconciler or a cleanup was called.
+    pub runs: u64,
+    /// How many faults struck.
+    pub faults: u64,
+}
+
+/// Plays the history of one seed on this thread, whose random generator it seeds.
+///
+/// # Panics
+/// Inside a tokio runtime, since it makes its own.
+pub fn simulate(seed: u64, traced: bool) -> Outcome {
+    fastrand::seed(seed);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().start_paused(true).build();
+    runtime.expect("a runtime without I/O needs nothing of the system").block_on(async {
+        let world = World::new(Plan::draw(), traced);
+        tokio::select! {
+            biased;
+            () = world.failed.notified() => {}
+            verdict = History::play(world.clone()) => world.check(verdict),
+        }
+        let (failure, trace) = world.take_findings();
+        let failure = failure.map(|why| format!("seed {seed}: {why}\n  replay: {}", replay_command(seed)));
+        let state = world.state();
+        Outcome { failure, trace, requests: state.requests, runs: state.oracle.runs, faults: state.faults }
+    })
+}
+
+/// The command that prints the trace of a seed.
+pub fn replay_command(seed: u64) -> String {
+    format!("cargo run --release -p kubeloop-sim -- --replay {seed}")
+}
+
+/// A client of an empty model, with no faults.
+pub fn model_client(streaming_lists: bool) -> kube::Client {
+    let world = World::new(Plan::without_faults(), false);
+    world.state().server.streaming_lists = streaming_lists;
+    network::client(&world)
+}

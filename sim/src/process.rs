@@ -1,0 +1,157 @@
+//! One life of the operator's process: a manager, its controllers and some subscribers.
+
+use std::{sync::Arc, time::Duration};
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::ResourceExt;
+use kubeloop::{Cache, ControllerBuilder, Manager, Monitor, Namespaces, Watch, predicate};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    kinds::{Part, Simulated, Widget, entry},
+    network, operators,
+    oracle::{BUILDER, MIRROR},
+    plan::{Feature, Plan},
+    run::Run,
+    subscriber::Subscriber,
+    world::{World, require},
+};
+
+const RUN_TIMEOUT: Duration = Duration::from_secs(35);
+const BACKOFF: (Duration, Duration) = (Duration::from_millis(250), Duration::from_secs(8));
+
+/// What the runs of one process share.
+pub(crate) struct Shared {
+    pub(crate) world: Arc<World>,
+    pub(crate) widgets: Cache<Widget>,
+    pub(crate) parts: Cache<Part>,
+    pub(crate) configs: Cache<ConfigMap>,
+}
+
+pub(crate) struct Process {
+    pub(crate) shared: Arc<Shared>,
+    pub(crate) monitor: Monitor,
+    pub(crate) namespaces: Namespaces,
+    pub(crate) subscribers: Vec<Subscriber>,
+    manager: AbortOnDropHandle<()>,
+}
+
+impl Process {
+    pub(crate) fn start(world: &Arc<World>) -> Self {
+        let (plan, namespaces) = (&world.plan, Namespaces::new(&world.state().namespaces));
+        let mut manager = if plan.has(Feature::NamespaceSet) { Manager::namespaced(&namespaces) } else { Manager::new() };
+        let caches = manager.caches();
+        let shared = Arc::new(Shared {
+            world: world.clone(),
+            widgets: caches.get(watch(plan)),
+            parts: caches.get(watch(plan)),
+            configs: caches.get(watch(plan).index("target", |config| entry(config, "target"))),
+        });
+        declare_builder(&mut manager, &shared);
+        if plan.has(Feature::Mirror) {
+            declare_mirror(&mut manager, &shared);
+        }
+        let (monitor, client, world) = (manager.monitor(), network::client(world), world.clone());
+        let task = tokio::spawn(async move {
+            let ended = manager.run_until(client, std::future::pending()).await;
+            world.check(Err(format!("guarantee 15: the manager ended: {ended:?}")));
+        });
+        Self { shared, monitor, namespaces, subscribers: Vec::new(), manager: AbortOnDropHandle::new(task) }
+    }
+
+    /// Returns once none of its runs is left.
+    pub(crate) async fn kill(&mut self) {
+        self.manager.abort();
+        tokio::time::sleep(Duration::from_millis(1)).await;
+    }
+
+    pub(crate) fn subscribe(&mut self) {
+        let Shared { world, widgets, parts, configs } = &*self.shared;
+        self.subscribers.push(match fastrand::u8(..3) {
+            0 => Subscriber::start(world, widgets),
+            1 => Subscriber::start(world, parts),
+            _ => Subscriber::start(world, configs),
+        });
+    }
+}
+
+impl Shared {
+    pub(crate) fn filters_widgets(&self, controller: &str) -> bool {
+        controller == BUILDER && self.world.plan.has(Feature::WidgetPredicate)
+    }
+
+    pub(crate) fn check_start(&self, controller: &str, widget: &Widget) -> Result<(), String> {
+        let synced = self.configs.health().synced && (controller == MIRROR || self.parts.health().synced);
+        require!(synced, "guarantee 13: {controller} runs before its caches have synced");
+        require!(
+            !self.world.plan.has(Feature::Finalizer) || widget.finalizers().iter().any(|name| name == controller),
+            "guarantee 22: {controller} runs {} without its finalizer",
+            widget.name_any()
+        );
+        Ok(())
+    }
+}
+
+fn watch<K: Simulated>(plan: &Plan) -> Watch<K> {
+    let scope = plan.scope(K::KIND);
+    Watch::all().labels(scope.labels).fields(scope.fields).backlog(plan.backlog)
+}
+
+fn configs(plan: &Plan) -> Watch<ConfigMap> {
+    let data = predicate::projection(|config: &ConfigMap| config.data.clone());
+    if plan.has(Feature::ConfigPredicate) { watch(plan).when(data) } else { watch(plan) }
+}
+
+fn declare_builder(manager: &mut Manager, shared: &Arc<Shared>) {
+    let plan = &shared.world.plan;
+    let (mut widgets, mut parts) = (watch(plan), watch::<Part>(plan));
+    if plan.has(Feature::WidgetPredicate) {
+        widgets = widgets.when(predicate::generation());
+    }
+    if plan.has(Feature::PartPredicate) {
+        parts = parts.when(if fastrand::bool() { predicate::generation() } else { predicate::projection(Part::content) });
+    }
+    let builder = manager.controller(BUILDER, widgets).owns(parts).reads(configs(plan));
+    let shared = shared.clone();
+    settings(builder, BUILDER, &shared).reconcile(move |widget, cx| {
+        let run = Run::begin(BUILDER, shared.clone(), widget, cx);
+        async move { run.perform(operators::build(&run)).await }
+    });
+}
+
+fn declare_mirror(manager: &mut Manager, shared: &Arc<Shared>) {
+    let plan = &shared.world.plan;
+    let mirror = manager.controller(MIRROR, watch(plan)).watches(configs(plan), |config| entry(config, "target"));
+    let shared = shared.clone();
+    settings(mirror, MIRROR, &shared).reconcile(move |widget, cx| {
+        let run = Run::begin(MIRROR, shared.clone(), widget, cx);
+        async move { run.perform(operators::mirror(&run)).await }
+    });
+}
+
+fn settings<'a>(
+    controller: ControllerBuilder<'a, Widget>,
+    name: &'static str,
+    shared: &Arc<Shared>,
+) -> ControllerBuilder<'a, Widget> {
+    let (plan, world) = (&shared.world.plan, shared.world.clone());
+    let mut controller = controller.concurrency(plan.concurrency).timeout(RUN_TIMEOUT).backoff(BACKOFF.0, BACKOFF.1);
+    if plan.has(Feature::Debounce) {
+        controller = controller.debounce(Duration::from_millis(30), Duration::from_millis(200));
+    }
+    if plan.has(Feature::Finalizer) {
+        let shared = shared.clone();
+        controller = controller.finalizer(name, move |widget, cx| {
+            let run = Run::begin(name, shared.clone(), widget, cx);
+            async move { run.perform(operators::clean_up(&run)).await }
+        });
+    }
+    // An object that leaves the scope and comes back starts afresh, as it would after a restart.
+    controller.on_gone(move |last| {
+        let (memory, subject) = (&mut world.state().oracle.memory, (name, last.uid().to_owned()));
+        world.note(format_args!("{subject:?} is gone"));
+        memory.acknowledged.remove(&subject);
+        memory.last_runs.remove(&subject);
+        std::future::ready(())
+    })
+}
