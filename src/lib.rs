@@ -5,6 +5,7 @@
 //!   its [`Context`], which wakes it for what it read and not for what it wrote.
 //! - To write an agent or an exporter, start a [`Cache`] and [subscribe](Cache::subscribe) to it.
 //! - Either way, a [`Watch`] says which objects to follow.
+//! - To run a reconciler that was written for `kube::runtime`, see [`compat`].
 //!
 //! ```no_run
 //! use std::sync::Arc;
@@ -28,12 +29,16 @@
 //! library, with kube's. The feature `admin` adds the server for probes, metrics and the status page.
 
 // Data flows through these in one direction, and each knows only those before it:
-// wire, watch, store, cache, controller, manager.
+// wire, watch, store, cache, controller, manager, compat.
 
 mod cache;
+pub mod compat;
 mod controller;
 mod error;
 mod manager;
+// The pages are not in the package. Only this checkout's tests turn `admin` on by themselves.
+#[cfg(all(doctest, feature = "admin"))]
+mod manual;
 mod store;
 mod watch;
 mod wire;

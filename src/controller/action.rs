@@ -15,12 +15,12 @@ pub struct Action {
 
 impl Action {
     /// Run again when something changes.
-    pub fn await_change() -> Self {
+    pub const fn await_change() -> Self {
         Self { requeue: None }
     }
 
     /// Run again after this long, or sooner if something changes.
-    pub fn requeue(after: Duration) -> Self {
+    pub const fn requeue(after: Duration) -> Self {
         Self { requeue: Some(after) }
     }
 }
