@@ -74,7 +74,9 @@ impl Kind {
     pub(crate) fn content(self, object: &Value) -> String {
         let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
         match self {
-            Self::Widget => WidgetSpec::deserialize(&object["spec"]).map(|spec| spec.text()).unwrap_or_default(),
+            Self::Widget => {
+                WidgetSpec::deserialize(&object["spec"]).map(|spec| spec.text()).unwrap_or_default()
+            }
             Self::Part => text(&object["spec"]["value"]),
             Self::ConfigMap => text(&object["data"]["value"]),
         }

@@ -65,7 +65,9 @@ fn search(arguments: &Arguments) -> anyhow::Result<bool> {
         let (next, sender) = (next.clone(), sender.clone());
         thread::spawn(move || {
             let seeds = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed));
-            seeds.take_while(|seed| *seed < end).try_for_each(|seed| sender.send((seed, simulate(seed, false))).ok())
+            seeds
+                .take_while(|seed| *seed < end)
+                .try_for_each(|seed| sender.send((seed, simulate(seed, false))).ok())
         });
     }
     drop(sender);

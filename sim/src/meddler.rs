@@ -30,7 +30,8 @@ pub(crate) fn populate(world: &World) {
 
 /// Deletes every widget, in a state in which its controllers can let it go.
 pub(crate) fn delete_widgets(world: &World) {
-    let widgets: Vec<_> = world.state().server.of_kind(Kind::Widget).map(|widget| widget.key.clone()).collect();
+    let widgets: Vec<_> =
+        world.state().server.of_kind(Kind::Widget).map(|widget| widget.key.clone()).collect();
     for address in widgets.into_iter().map(|key| (Kind::Widget, key)) {
         patch(world, &address, json!({"metadata": {"labels": {"app": "sim"}}, "spec": {"parts": 0}}));
         send(world, Method::DELETE, &address, Value::Null);
@@ -50,12 +51,16 @@ fn widget(world: &World) {
     match fastrand::u8(..12) {
         0 => patch(world, &address, json!({"metadata": {"labels": {"app": app()}}})),
         1 => patch(world, &address, noise()),
-        2 => edit_finalizers(world, &address, |names| match names.iter().position(|it| it == FOREIGN_FINALIZER) {
-            Some(at) => drop(names.remove(at)),
-            None => names.insert(0, FOREIGN_FINALIZER.into()),
+        2 => edit_finalizers(world, &address, |names| {
+            match names.iter().position(|it| it == FOREIGN_FINALIZER) {
+                Some(at) => drop(names.remove(at)),
+                None => names.insert(0, FOREIGN_FINALIZER.into()),
+            }
         }),
         3 => edit_finalizers(world, &address, Vec::clear),
-        4 | 5 if world.plan.has(Feature::Undecodable) => patch(world, &address, json!({"spec": {"parts": "two"}})),
+        4 | 5 if world.plan.has(Feature::Undecodable) => {
+            patch(world, &address, json!({"spec": {"parts": "two"}}))
+        }
         _ => {
             let field = pick(&["source", "tier", "parts", "pool"]);
             patch(world, &address, json!({"spec": {field: spec[field]}}));

@@ -75,12 +75,15 @@ async fn exchange(world: Arc<World>, request: http::Request<Body>) -> io::Result
         }
     }
     travel(&world).await;
-    let in_gap = request.key.name().is_empty() && !request.is_write() && Instant::now() < world.state().gap_ends;
+    let in_gap =
+        request.key.name().is_empty() && !request.is_write() && Instant::now() < world.state().gap_ends;
     if in_gap {
         return Err(io::ErrorKind::ConnectionRefused.into());
     }
-    let reply = if world.strikes(Feature::Refusals) { pick(&REFUSALS).reply() } else { world.serve(&request, true) };
-    let (code, mut connection) = (if let Reply::Whole(code, _) = reply { code } else { 200 }, Connection::new(&world));
+    let reply =
+        if world.strikes(Feature::Refusals) { pick(&REFUSALS).reply() } else { world.serve(&request, true) };
+    let (code, mut connection) =
+        (if let Reply::Whole(code, _) = reply { code } else { 200 }, Connection::new(&world));
     match reply {
         Reply::Whole(_, text) => connection.send(text),
         Reply::Watch(watcher) => connection.follow(watcher),

@@ -46,7 +46,13 @@ pub(crate) async fn mirror(run: &Run) -> Result<Action> {
     let (key, selection) = (run.cx.key(), run.world.plan.scope(Kind::ConfigMap));
     // This read is not tracked, so only the mapper can wake the object for it.
     let query = Query::all().namespace(key.namespace().unwrap_or_default()).index("target", key.name());
-    let found = run.shared.configs.list(query)?.iter().map(kubeloop::Cached::decode).collect::<Result<Vec<_>, _>>()?;
+    let found = run
+        .shared
+        .configs
+        .list(query)?
+        .iter()
+        .map(kubeloop::Cached::decode)
+        .collect::<Result<Vec<_>, _>>()?;
     let selection = selection.within(key.namespace()).fields(&format!("data.target={}", key.name()));
     run.saw(selection, run.has(Feature::ConfigPredicate), found.iter().map(|object| &**object));
     run.stumble().await?;
@@ -94,7 +100,8 @@ async fn read_configs(run: &Run) -> Result<String> {
 async fn write_config(run: &Run) -> Result<()> {
     let (name, tier) = (format!("out-{}", run.cx.key().name()), &run.widget.spec.tier);
     let labels = json!({"app": if tier == "x" { "sim" } else { "other" }});
-    let config = json!({"metadata": {"name": name, "labels": labels}, "data": {"value": run.widget.content()}});
+    let config =
+        json!({"metadata": {"name": name, "labels": labels}, "data": {"value": run.widget.content()}});
     run.wrote(run.cx.apply::<ConfigMap>(&serde_json::from_value(config)?).await)?;
     run.get::<ConfigMap>(&name).await.map(drop)
 }

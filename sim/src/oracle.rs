@@ -33,7 +33,11 @@ pub(crate) struct Seen {
 impl Seen {
     pub(crate) fn of(object: &impl Simulated) -> Self {
         let version = object.meta().resource_version.as_ref().and_then(|version| version.parse().ok());
-        Self { uid: object.uid().unwrap_or_default(), version: version.unwrap_or(0), content: object.content() }
+        Self {
+            uid: object.uid().unwrap_or_default(),
+            version: version.unwrap_or(0),
+            content: object.content(),
+        }
     }
 }
 
@@ -50,7 +54,9 @@ impl Read {
     pub(crate) fn fits(&self, key: &Key, state: Option<&Stored>, any_version: bool) -> bool {
         match (self.answer.get(key), state.filter(|state| self.selection.matches(state))) {
             (Some(seen), Some(state)) => {
-                seen.uid == state.uid && seen.content == state.content && (any_version || seen.version == state.version)
+                seen.uid == state.uid
+                    && seen.content == state.content
+                    && (any_version || seen.version == state.version)
             }
             (seen, state) => seen.is_none() && state.is_none(),
         }
@@ -109,7 +115,8 @@ impl Oracle {
 
     /// Checks a change that an operator made.
     pub(crate) fn check_write(&self, commit: &Commit) -> Result<(), String> {
-        let (Some(before), after, address) = (&commit.before, commit.after.as_deref(), &commit.address) else {
+        let (Some(before), after, address) = (&commit.before, commit.after.as_deref(), &commit.address)
+        else {
             return Ok(());
         };
         let meant = after.and_then(|after| after.value["status"]["meant"].as_str());
@@ -118,7 +125,8 @@ impl Oracle {
             "guarantee 20: a status meant for {meant:?} landed on {address:?}, which is {}",
             before.uid
         );
-        let has = |object: Option<&Stored>, name| object.is_some_and(|it| it.finalizers().any(|its| its == name));
+        let has =
+            |object: Option<&Stored>, name| object.is_some_and(|it| it.finalizers().any(|its| its == name));
         for name in before.finalizers().filter(|name| !has(after, *name)) {
             require!(
                 self.cleaned.iter().any(|(controller, uid)| *controller == name && *uid == before.uid),
@@ -126,7 +134,10 @@ impl Oracle {
             );
         }
         for name in after.into_iter().flat_map(Stored::finalizers).filter(|name| !has(Some(before), *name)) {
-            require!([BUILDER, MIRROR].contains(&name), "guarantee 22: the operator put {name} back on {address:?}");
+            require!(
+                [BUILDER, MIRROR].contains(&name),
+                "guarantee 22: the operator put {name} back on {address:?}"
+            );
         }
         Ok(())
     }

@@ -69,13 +69,21 @@ pub(crate) struct Plan {
 impl Plan {
     pub(crate) fn draw() -> Self {
         use Feature::*;
-        let often = [ReadsName, OwnsParts, CountsRuns, AppliesStatus, Finalizer, WidgetPredicate, PartPredicate];
-        let reads = [Fetches, ReadsSelector, ReadsIndex, ReadsAtRunTime, ReadsSiblings, OwnsPool, WritesConfig];
+        let often =
+            [ReadsName, OwnsParts, CountsRuns, AppliesStatus, Finalizer, WidgetPredicate, PartPredicate];
+        let reads =
+            [Fetches, ReadsSelector, ReadsIndex, ReadsAtRunTime, ReadsSiblings, OwnsPool, WritesConfig];
         let scopes = [Mirror, ConfigPredicate, WidgetSelector, PartSelector, ConfigSelector, NamespaceSet];
         let seldom = [Debounce, ConfigFields, Undecodable, Restore];
         let faults = [Crashes, Gaps, FailingRuns, Refusals, LostReplies, LateMessages, Cuts, Silence];
         let gentle = one_in(8);
-        let groups = [(&often[..], 2), (&reads, 3), (&scopes, 3), (&seldom, 7), (if gentle { &[] } else { &faults }, 2)];
+        let groups = [
+            (&often[..], 2),
+            (&reads, 3),
+            (&scopes, 3),
+            (&seldom, 7),
+            (if gentle { &[] } else { &faults }, 2),
+        ];
         let drawn = groups.into_iter().flat_map(|(group, odds)| group.iter().filter(move |_| one_in(odds)));
         Self {
             features: drawn.copied().collect(),
@@ -98,10 +106,13 @@ impl Plan {
 
     /// What the operator's cache of a kind selects, in the namespaces that it covers.
     pub(crate) fn scope(&self, kind: Kind) -> Selection {
-        let limited = [Feature::WidgetSelector, Feature::PartSelector, Feature::ConfigSelector][kind as usize];
+        let limited =
+            [Feature::WidgetSelector, Feature::PartSelector, Feature::ConfigSelector][kind as usize];
         let by_field = kind == Kind::ConfigMap && self.has(Feature::ConfigFields);
-        Selection::all(kind)
-            .labels(if self.has(limited) { "app=sim" } else { "" })
-            .fields(if by_field { "metadata.name!=c1,metadata.name!=out-w0" } else { "" })
+        Selection::all(kind).labels(if self.has(limited) { "app=sim" } else { "" }).fields(if by_field {
+            "metadata.name!=c1,metadata.name!=out-w0"
+        } else {
+            ""
+        })
     }
 }

@@ -39,7 +39,8 @@ pub(crate) struct Process {
 impl Process {
     pub(crate) fn start(world: &Arc<World>) -> Self {
         let (plan, namespaces) = (&world.plan, Namespaces::new(&world.state().namespaces));
-        let mut manager = if plan.has(Feature::NamespaceSet) { Manager::namespaced(&namespaces) } else { Manager::new() };
+        let mut manager =
+            if plan.has(Feature::NamespaceSet) { Manager::namespaced(&namespaces) } else { Manager::new() };
         let caches = manager.caches();
         let shared = Arc::new(Shared {
             world: world.clone(),
@@ -84,7 +85,8 @@ impl Shared {
         let synced = self.configs.health().synced && (controller == MIRROR || self.parts.health().synced);
         require!(synced, "guarantee 13: {controller} runs before its caches have synced");
         require!(
-            !self.world.plan.has(Feature::Finalizer) || widget.finalizers().iter().any(|name| name == controller),
+            !self.world.plan.has(Feature::Finalizer)
+                || widget.finalizers().iter().any(|name| name == controller),
             "guarantee 22: {controller} runs {} without its finalizer",
             widget.name_any()
         );
@@ -109,7 +111,11 @@ fn declare_builder(manager: &mut Manager, shared: &Arc<Shared>) {
         widgets = widgets.when(predicate::generation());
     }
     if plan.has(Feature::PartPredicate) {
-        parts = parts.when(if fastrand::bool() { predicate::generation() } else { predicate::projection(Part::content) });
+        parts = parts.when(if fastrand::bool() {
+            predicate::generation()
+        } else {
+            predicate::projection(Part::content)
+        });
     }
     let builder = manager.controller(BUILDER, widgets).owns(parts).reads(configs(plan));
     let shared = shared.clone();
@@ -121,7 +127,8 @@ fn declare_builder(manager: &mut Manager, shared: &Arc<Shared>) {
 
 fn declare_mirror(manager: &mut Manager, shared: &Arc<Shared>) {
     let plan = &shared.world.plan;
-    let mirror = manager.controller(MIRROR, watch(plan)).watches(configs(plan), |config| entry(config, "target"));
+    let mirror =
+        manager.controller(MIRROR, watch(plan)).watches(configs(plan), |config| entry(config, "target"));
     let shared = shared.clone();
     settings(mirror, MIRROR, &shared).reconcile(move |widget, cx| {
         let run = Run::begin(MIRROR, shared.clone(), widget, cx);
@@ -135,7 +142,8 @@ fn settings<'a>(
     shared: &Arc<Shared>,
 ) -> ControllerBuilder<'a, Widget> {
     let (plan, world) = (&shared.world.plan, shared.world.clone());
-    let mut controller = controller.concurrency(plan.concurrency).timeout(RUN_TIMEOUT).backoff(BACKOFF.0, BACKOFF.1);
+    let mut controller =
+        controller.concurrency(plan.concurrency).timeout(RUN_TIMEOUT).backoff(BACKOFF.0, BACKOFF.1);
     if plan.has(Feature::Debounce) {
         controller = controller.debounce(Duration::from_millis(30), Duration::from_millis(200));
     }

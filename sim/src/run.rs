@@ -27,7 +27,12 @@ pub(crate) struct Run {
 }
 
 impl Run {
-    pub(crate) fn begin(controller: &'static str, shared: Arc<Shared>, widget: Arc<Widget>, cx: Context) -> Self {
+    pub(crate) fn begin(
+        controller: &'static str,
+        shared: Arc<Shared>,
+        widget: Arc<Widget>,
+        cx: Context,
+    ) -> Self {
         let (world, key) = (shared.world.clone(), cx.key().clone());
         let subject = (controller, widget.uid().unwrap_or_default());
         let mut state = world.state();
@@ -56,7 +61,8 @@ impl Run {
         self.record(|record| record.succeeded = result.is_ok());
         if let Err(error) = &result {
             self.world.note(format_args!("run {} fails: {error}", self.number));
-            let stale = error.downcast_ref::<kubeloop::Error>().is_some_and(|it| it.kind() == ErrorKind::Stale);
+            let stale =
+                error.downcast_ref::<kubeloop::Error>().is_some_and(|it| it.kind() == ErrorKind::Stale);
             if stale && self.world.plan.gentle {
                 self.world.check(Err(format!("guarantee 19: a read waited in vain, with no fault: {error}")));
             }

@@ -56,7 +56,12 @@ pub(crate) fn seen<K: Simulated>(object: &Cached<K>) -> Seen {
 }
 
 impl Fold {
-    fn take<K: Simulated>(&mut self, change: &Change<K>, cache: &Cache<K>, world: &World) -> Result<(), String> {
+    fn take<K: Simulated>(
+        &mut self,
+        change: &Change<K>,
+        cache: &Cache<K>,
+        world: &World,
+    ) -> Result<(), String> {
         match change {
             Change::Added(object) => {
                 let known = self.believed.answer.insert(object.key().clone(), seen(object));
@@ -65,13 +70,18 @@ impl Fold {
             Change::Updated { old, new } => {
                 let (key, old, new) = (new.key(), seen(old), seen(new));
                 let known = self.believed.answer.insert(key.clone(), new.clone());
-                require!(known.as_ref() == Some(&old), "guarantee 8: {change:?}, but it was last given {known:?}");
+                require!(
+                    known.as_ref() == Some(&old),
+                    "guarantee 8: {change:?}, but it was last given {known:?}"
+                );
                 require!(old.uid == new.uid, "guarantee 4: {change:?} changes the UID");
                 self.check_update(&(K::KIND, key.clone()), &old, &new, world)?;
             }
             Change::Deleted { object, observed } => {
-                let known = self.believed.answer.remove(object.key()).filter(|known| known.uid == object.uid());
-                let known = known.ok_or_else(|| format!("guarantee 7: {change:?}, of which it never heard"))?;
+                let known =
+                    self.believed.answer.remove(object.key()).filter(|known| known.uid == object.uid());
+                let known =
+                    known.ok_or_else(|| format!("guarantee 7: {change:?}, of which it never heard"))?;
                 self.check_delete(object, &known, *observed, cache, world)?;
             }
             Change::Synced => {
@@ -82,13 +92,20 @@ impl Fold {
         Ok(())
     }
 
-    fn check_update(&self, address: &(Kind, Key), old: &Seen, new: &Seen, world: &World) -> Result<(), String> {
+    fn check_update(
+        &self,
+        address: &(Kind, Key),
+        old: &Seen,
+        new: &Seen,
+        world: &World,
+    ) -> Result<(), String> {
         let state = world.state();
         if state.restored {
             return Ok(());
         }
         require!(old.version < new.version, "guarantee 3: {address:?} went from {old:?} to {new:?}");
-        let skips = || state.server.past(address).any(|it| (old.version + 1..new.version).contains(&it.version));
+        let skips =
+            || state.server.past(address).any(|it| (old.version + 1..new.version).contains(&it.version));
         require!(
             !world.plan.gentle || self.lagged || self.believed.filtered || !skips(),
             "guarantee 9: {address:?} skipped from {old:?} to {new:?}, with no relist and no lag"
@@ -114,7 +131,10 @@ impl Fold {
             states.any(|it| it.is_none_or(|it| it.uid != known.uid || !self.believed.selection.matches(it))),
             "guarantee 3: {object:?} was announced as deleted, and never was"
         );
-        require!(observed || !world.plan.gentle, "guarantee 8: the delete of {object:?} was inferred, with no relist");
+        require!(
+            observed || !world.plan.gentle,
+            "guarantee 8: the delete of {object:?} was inferred, with no relist"
+        );
         let held = cache.list(Query::all()).unwrap_or_default();
         require!(
             !held.iter().any(|held| held.key() == object.key() && seen(held) == *known),

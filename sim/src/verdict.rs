@@ -27,7 +27,8 @@ pub(crate) fn check_settled(world: &World, process: &Process) -> Result<(), Stri
     let doubled = state.open_watches.iter().find(|(_, count)| **count > 1);
     require!(doubled.is_none(), "guarantee 1: several watches of one scope: {doubled:?}");
     let scope = world.plan.scope(Kind::Widget);
-    let widgets = state.server.of_kind(Kind::Widget).filter(|it| scope.matches(it) && covers(&state, &it.key));
+    let widgets =
+        state.server.of_kind(Kind::Widget).filter(|it| scope.matches(it) && covers(&state, &it.key));
     // One that does not decode has no content, and no runs.
     for widget in widgets.filter(|widget| !widget.content.is_empty()) {
         for controller in [BUILDER].into_iter().chain(world.plan.has(Feature::Mirror).then_some(MIRROR)) {
@@ -44,12 +45,19 @@ pub(crate) fn check_emptied(world: &World, process: &Process) -> Result<(), Stri
     let stuck = state.server.of_kind(Kind::Widget).next().map(|widget| &widget.value);
     require!(stuck.is_none(), "guarantee 22: a deleted object stays: {stuck:?}");
     for controller in report["controllers"].as_array().into_iter().flatten() {
-        require!(controller["entries"] == 0, "guarantee 16: state is kept for objects that are gone: {controller}");
+        require!(
+            controller["entries"] == 0,
+            "guarantee 16: state is kept for objects that are gone: {controller}"
+        );
     }
     let unmourned = state.oracle.memory.last_runs.keys().next();
     require!(unmourned.is_none(), "guarantee 16: the gone hook never ran for {unmourned:?}");
     let caches = report["caches"].as_array().map_or(0, Vec::len);
-    require!(caches == Kind::ALL.len(), "guarantee 16: a run's watch outlives its users: {}", report["caches"]);
+    require!(
+        caches == Kind::ALL.len(),
+        "guarantee 16: a run's watch outlives its users: {}",
+        report["caches"]
+    );
     Ok(())
 }
 
@@ -78,7 +86,12 @@ fn check_copy(state: &State, copy: &Read) -> Result<(), String> {
     Ok(())
 }
 
-fn check_widget(world: &World, state: &State, controller: &'static str, widget: &Stored) -> Result<(), String> {
+fn check_widget(
+    world: &World,
+    state: &State,
+    controller: &'static str,
+    widget: &Stored,
+) -> Result<(), String> {
     let has_finalizer = widget.finalizers().any(|name| name == controller);
     if world.plan.has(Feature::Finalizer) {
         require!(has_finalizer != widget.is_deleting(), "guarantee 22: it is left as {}", widget.value);
@@ -92,7 +105,8 @@ fn check_widget(world: &World, state: &State, controller: &'static str, widget: 
         check_last_read(&state.server, last, read)?;
     }
     for (address, pointer, wished) in &last.wishes {
-        let actual = state.server.objects.get(address).and_then(|object| object.value.pointer(pointer)?.as_str());
+        let actual =
+            state.server.objects.get(address).and_then(|object| object.value.pointer(pointer)?.as_str());
         require!(
             actual == wished.as_deref(),
             "a missed trigger: its last run, {}, left {pointer} of {address:?} as {wished:?}, and it is {actual:?}",
@@ -105,7 +119,8 @@ fn check_widget(world: &World, state: &State, controller: &'static str, widget: 
 /// The read must show the final state, or one from which only the run's own writes lead there.
 fn check_last_read(server: &Server, last: &Record, read: &Read) -> Result<(), String> {
     let kind = read.selection.kind;
-    let keys: BTreeSet<_> = read.answer.keys().chain(server.of_kind(kind).map(|object| &object.key)).collect();
+    let keys: BTreeSet<_> =
+        read.answer.keys().chain(server.of_kind(kind).map(|object| &object.key)).collect();
     for key in keys {
         let address = (kind, key.clone());
         let actual = server.objects.get(&address).map(|object| &**object);

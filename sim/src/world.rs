@@ -92,9 +92,13 @@ impl World {
         let reply = state.server.handle(request);
         if self.trace.is_some() {
             let Request { method, kind, key, query, body, .. } = request;
-            let (code, text) = if let Reply::Whole(code, text) = &reply { (*code, &**text) } else { (200, "") };
+            let (code, text) =
+                if let Reply::Whole(code, text) = &reply { (*code, &**text) } else { (200, "") };
             let who = if by_operator { "operator" } else { "foreign" };
-            self.note(format_args!("{who} {method} {kind:?} {key} {query:?} {body}\n{:12}-> {code} {text}", ""));
+            self.note(format_args!(
+                "{who} {method} {kind:?} {key} {query:?} {body}\n{:12}-> {code} {text}",
+                ""
+            ));
         }
         let commit = state.server.log.get(logged);
         if by_operator {

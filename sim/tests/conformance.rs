@@ -53,7 +53,8 @@ impl Api {
     }
 
     async fn real() -> Self {
-        let (plane, namespace) = (ControlPlane::shared().await.unwrap(), format!("test-{}", fastrand::u64(..)));
+        let (plane, namespace) =
+            (ControlPlane::shared().await.unwrap(), format!("test-{}", fastrand::u64(..)));
         plane.install_crd(&Widget::crd()).await.unwrap();
         plane.create_namespace(&namespace).await.unwrap();
         Self::new(plane.client(), &namespace)
@@ -76,7 +77,8 @@ impl Api {
     }
 
     async fn create(&self, metadata: Value) -> Value {
-        let (code, created) = self.call(Method::POST, "", whole(json!({"metadata": metadata, "spec": {}}))).await;
+        let (code, created) =
+            self.call(Method::POST, "", whole(json!({"metadata": metadata, "spec": {}}))).await;
         assert_eq!(code, 201, "{created}");
         created
     }
@@ -87,7 +89,8 @@ impl Api {
 
     async fn apply(&self, rest: &str, manager: &str, mut body: Value) -> (u16, Value) {
         body["metadata"]["name"] = "a".into();
-        self.send(Method::PATCH, &format!("{rest}?force=true&fieldManager={manager}"), APPLY, &whole(body)).await
+        self.send(Method::PATCH, &format!("{rest}?force=true&fieldManager={manager}"), APPLY, &whole(body))
+            .await
     }
 
     async fn watch(&self, query: &str) -> impl Stream<Item = Value> + Unpin + use<> {
@@ -143,7 +146,8 @@ async fn a_stale_version_is_a_conflict(api: Api) {
     for condition in [json!({"resourceVersion": version(&created)}), json!({"uid": "other"})] {
         assert_eq!(api.call(Method::DELETE, "/a", json!({"preconditions": condition})).await.0, 409);
     }
-    let (code, refusal) = api.call(Method::POST, "", whole(json!({"metadata": {"name": "a"}, "spec": {}}))).await;
+    let (code, refusal) =
+        api.call(Method::POST, "", whole(json!({"metadata": {"name": "a"}, "spec": {}}))).await;
     assert_eq!((code, &refusal["reason"]), (409, &json!("AlreadyExists")));
 }
 
@@ -152,7 +156,10 @@ async fn an_apply_creates_despite_a_version_but_not_despite_a_uid(api: Api) {
     assert_eq!(api.merge("/a", json!({"spec": {}})).await.0, 404);
     assert_eq!(api.apply("/a/status", "one", json!({"status": {}})).await.0, 404);
     assert_eq!(api.apply("/a", "one", with_uid.clone()).await.0, 409);
-    assert_eq!(api.apply("/a", "one", json!({"metadata": {"resourceVersion": "7"}, "spec": {}})).await.0, 201);
+    assert_eq!(
+        api.apply("/a", "one", json!({"metadata": {"resourceVersion": "7"}, "spec": {}})).await.0,
+        201
+    );
     assert_eq!(api.apply("/a", "one", with_uid).await.0, 422);
 }
 
@@ -185,7 +192,10 @@ async fn a_finalizer_holds_a_delete_and_its_removal_has_the_old_version(api: Api
     assert_eq!(api.merge("/a", finalizers(&["example.com/a", "example.com/b"])).await.0, 422);
     let mut events = api.watch_from(&deleting, "").await;
     let (code, last) = api.merge("/a", finalizers(&[])).await;
-    assert_eq!((code, version(&last), &last["metadata"]["finalizers"]), (200, version(&deleting), &Value::Null));
+    assert_eq!(
+        (code, version(&last), &last["metadata"]["finalizers"]),
+        (200, version(&deleting), &Value::Null)
+    );
     let deleted = next(&mut events, "DELETED").await;
     assert_eq!(deleted["metadata"]["finalizers"], json!(["example.com/a"]));
     assert_ne!(version(&deleted), version(&deleting));
@@ -204,7 +214,8 @@ async fn a_delete_answers_with_a_uid_and_no_version(api: Api) {
 
 async fn an_object_that_leaves_a_selector_is_deleted_with_its_old_content(api: Api) {
     let created = api.create(json!({"name": "a"})).await;
-    let mut events = api.watch_from(&created, "labelSelector=app%3Dsim&fieldSelector=metadata.name!%3Db").await;
+    let mut events =
+        api.watch_from(&created, "labelSelector=app%3Dsim&fieldSelector=metadata.name!%3Db").await;
     api.create(json!({"name": "b", "labels": {"app": "sim"}})).await;
     let (_, entered) = api.merge("/a", json!({"metadata": {"labels": {"app": "sim"}}})).await;
     let (_, left) = api.merge("/a", json!({"metadata": {"labels": {"app": "other"}}})).await;
@@ -221,7 +232,8 @@ async fn all_pages_of_a_list_show_one_version(api: Api) {
     let (_, first) = api.get("?limit=2").await;
     api.call(Method::DELETE, "/c", json!({})).await;
     api.create(json!({"name": "d"})).await;
-    let (_, second) = api.get(&format!("?limit=2&continue={}", first["metadata"]["continue"].as_str().unwrap())).await;
+    let (_, second) =
+        api.get(&format!("?limit=2&continue={}", first["metadata"]["continue"].as_str().unwrap())).await;
     assert_eq!((&first["items"], &second["items"]), (&json!(created[..2]), &json!(created[2..])));
     assert_eq!((version(&second), &second["metadata"]["continue"]), (version(&first), &json!("")));
 }
@@ -236,7 +248,8 @@ async fn a_version_that_is_not_reached_gives_silence_or_a_504(api: Api) {
 /// Which of the two happens depends on the version of etcd.
 async fn a_streaming_list_ends_with_a_bookmark_or_fails_in_an_event(api: Api) {
     let created = api.create(json!({"name": "a"})).await;
-    let query = "sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true&timeoutSeconds=60";
+    let query =
+        "sendInitialEvents=true&resourceVersionMatch=NotOlderThan&allowWatchBookmarks=true&timeoutSeconds=60";
     let mut events = api.watch(query).await;
     let first = events.next().await.unwrap();
     if first["type"] == "ERROR" {

@@ -87,7 +87,8 @@ where
         (false, true) => {
             let action = handle(Event::Cleanup(object.clone())).await.map_err(Error::CleanupFailed)?;
             let remove = |object: &K| {
-                has_it(object).then(|| object.finalizers().iter().filter(|other| *other != name).cloned().collect())
+                has_it(object)
+                    .then(|| object.finalizers().iter().filter(|other| *other != name).cloned().collect())
             };
             store(api, object, remove).await.map_err(Error::RemoveFinalizer)?;
             Ok(action)
@@ -105,7 +106,8 @@ async fn store<K: Resource + Clone + DeserializeOwned + Debug>(
     let (name, mut attempts) = (object.name_any(), 0);
     while let Some(finalizers) = edit(&object) {
         attempts += 1;
-        let patch = json!({"metadata": {"finalizers": finalizers, "resourceVersion": object.resource_version()}});
+        let patch =
+            json!({"metadata": {"finalizers": finalizers, "resourceVersion": object.resource_version()}});
         match api.patch(&name, &PatchParams::default(), &Patch::Merge(patch)).await {
             Err(kube::Error::Api(status)) if status.is_conflict() && attempts < ATTEMPTS => {}
             Err(kube::Error::Api(status)) if status.is_not_found() => break,

@@ -39,6 +39,16 @@ pub enum Error {
         /// The last answer, and for a server the last lines of its log.
         reason: String,
     },
+    /// A [crash check](crate::ControlPlane::check_crashes) ended in another state than the clean trial.
+    #[error("{when}, the end state is {found}\nand not {expected}")]
+    Diverged {
+        /// The write at which the operator crashed.
+        when: String,
+        /// The end state with no crash, as `Debug` prints it.
+        expected: String,
+        /// The end state after the crash.
+        found: String,
+    },
     /// A file, socket or process could not be used.
     #[error("cannot {action}: {source}")]
     Io {

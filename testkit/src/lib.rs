@@ -30,6 +30,7 @@
 //! and otherwise from the official envtest archive, with `curl` and `tar`. Linux and macOS only.
 
 mod binaries;
+mod crash;
 mod error;
 mod garbage;
 mod kubeconfig;
@@ -39,6 +40,7 @@ mod process;
 mod proxy;
 mod wait;
 
+pub use crash::Trial;
 pub use error::Error;
 pub use garbage::GarbageCollector;
 pub use operator::Operator;

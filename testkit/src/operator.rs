@@ -1,13 +1,10 @@
 //! A manager that runs beside a test.
 
-use std::time::Duration;
-
 use kube::Client;
 use kubeloop::{Manager, Monitor};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
-/// Generous, because it is only ever waited out by a test that fails.
-const IDLE_LIMIT: Duration = Duration::from_mins(1);
+use crate::wait::PATIENCE;
 
 /// A running [`Manager`]. Dropping it cancels everything at once, as a crash would.
 #[derive(Debug)]
@@ -33,7 +30,7 @@ impl Operator {
     /// keeps running and what wakes it. [`Monitor::idle`] takes another limit and does not panic.
     pub async fn idle(&mut self) {
         tokio::select! {
-            idle = self.monitor.idle(IDLE_LIMIT) => idle.unwrap_or_else(|error| panic!("{error}")),
+            idle = self.monitor.idle(PATIENCE) => idle.unwrap_or_else(|error| panic!("{error}")),
             ended = &mut self.task => panic!("the manager ended: {ended:?}"),
         }
     }

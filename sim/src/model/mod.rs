@@ -64,7 +64,16 @@ impl Refusal {
 
 impl Request {
     pub(crate) fn new(method: http::Method, (kind, key): Address, body: Value) -> Self {
-        Self { method, kind, key, status: false, query: BTreeMap::new(), content_type: MERGE.into(), body, run: None }
+        Self {
+            method,
+            kind,
+            key,
+            status: false,
+            query: BTreeMap::new(),
+            content_type: MERGE.into(),
+            body,
+            run: None,
+        }
     }
 
     /// `None` for a path that is not served.
@@ -78,7 +87,9 @@ impl Request {
             kind: Kind::ALL.into_iter().find(|kind| kind.plural() == plural)?,
             key: Key::namespaced(namespace, path.next().unwrap_or_default()),
             status: path.next() == Some("status"),
-            query: form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes()).into_owned().collect(),
+            query: form_urlencoded::parse(head.uri.query().unwrap_or_default().as_bytes())
+                .into_owned()
+                .collect(),
             content_type: content_type.unwrap_or_default().into(),
             body: if body.is_empty() { Value::Null } else { serde_json::from_slice(body).ok()? },
             run: None,

@@ -29,20 +29,23 @@ impl Server {
         if request.parameter("resourceVersion").parse().is_ok_and(|wanted: u64| wanted > self.version) {
             return Err(Refusal(504, "Timeout"));
         }
-        let mut objects: BTreeMap<_, _> = self.of_kind(request.kind).map(|now| (&now.key, Some(now))).collect();
+        let mut objects: BTreeMap<_, _> =
+            self.of_kind(request.kind).map(|now| (&now.key, Some(now))).collect();
         let later = self.log.iter().rev().take_while(|commit| commit.version > version);
         for commit in later.filter(|commit| commit.address.0 == request.kind) {
             objects.insert(&commit.address.1, commit.before.as_ref());
         }
         let selection = Selection::of(request);
         let mut rest = objects.into_values().flatten().filter(|object| selection.matches(object)).skip(given);
-        let limit = request.parameter("limit").parse().map_or(usize::MAX, |limit| self.longest_page.min(limit));
+        let limit =
+            request.parameter("limit").parse().map_or(usize::MAX, |limit| self.longest_page.min(limit));
         let items: Vec<_> = rest.by_ref().take(limit).map(|object| object.json.as_str()).collect();
         let next = rest.next().map(|_| format!("{version}-{}", given + items.len())).unwrap_or_default();
         let (api_version, kind, items) = (request.kind.api_version(), request.kind.name(), items.join(","));
         let metadata = format!(r#"{{"continue":"{next}","resourceVersion":"{version}"}}"#);
-        let list =
-            format!(r#"{{"apiVersion":"{api_version}","items":[{items}],"kind":"{kind}List","metadata":{metadata}}}"#);
+        let list = format!(
+            r#"{{"apiVersion":"{api_version}","items":[{items}],"kind":"{kind}List","metadata":{metadata}}}"#
+        );
         Ok(Reply::Whole(200, list))
     }
 
@@ -99,13 +102,20 @@ impl Watcher {
 
     /// Says how far the watch has got, if it asked to be told and the server has got that far.
     pub(crate) fn bookmark(&self, server: &Server) -> String {
-        if self.bookmarks && !self.ended && self.version <= server.version { self.mark("") } else { String::new() }
+        if self.bookmarks && !self.ended && self.version <= server.version {
+            self.mark("")
+        } else {
+            String::new()
+        }
     }
 
     fn mark(&self, more_metadata: &str) -> String {
         let (kind, version) = (self.selection.kind, self.version);
         let names = format!(r#""apiVersion":"{}","kind":"{}""#, kind.api_version(), kind.name());
-        event("BOOKMARK", &format!(r#"{{{names},"metadata":{{"resourceVersion":"{version}"{more_metadata}}}}}"#))
+        event(
+            "BOOKMARK",
+            &format!(r#"{{{names},"metadata":{{"resourceVersion":"{version}"{more_metadata}}}}}"#),
+        )
     }
 }
 

@@ -56,8 +56,10 @@ fn join(terms: &str, more: &str) -> String {
 }
 
 fn holds<'a>(terms: &str, look_up: impl Fn(&str) -> Option<&'a str>) -> bool {
-    terms.split(',').filter_map(|term| term.split_once('=')).all(|(name, value)| match name.strip_suffix('!') {
-        Some(name) => look_up(name) != Some(value),
-        None => look_up(name) == Some(value),
+    terms.split(',').filter_map(|term| term.split_once('=')).all(|(name, value)| {
+        match name.strip_suffix('!') {
+            Some(name) => look_up(name) != Some(value),
+            None => look_up(name) == Some(value),
+        }
     })
 }

@@ -82,7 +82,9 @@ impl Server {
         version: u64,
     ) -> impl Iterator<Item = Option<&'a Stored>> {
         let later = self.past(address).take_while(move |commit| commit.version > version);
-        [self.objects.get(address).map(|now| &**now)].into_iter().chain(later.map(|commit| commit.before.as_deref()))
+        [self.objects.get(address).map(|now| &**now)]
+            .into_iter()
+            .chain(later.map(|commit| commit.before.as_deref()))
     }
 
     pub(super) fn current(&self, request: &Request) -> Result<Arc<Stored>, Refusal> {
@@ -90,7 +92,13 @@ impl Server {
     }
 
     /// Stores an object under the next version, and gives its JSON.
-    pub(super) fn put(&mut self, address: Address, mut value: Value, applied: Applied, run: Option<u64>) -> String {
+    pub(super) fn put(
+        &mut self,
+        address: Address,
+        mut value: Value,
+        applied: Applied,
+        run: Option<u64>,
+    ) -> String {
         self.version += 1;
         value["metadata"]["resourceVersion"] = self.version.to_string().into();
         let json = value.to_string();

@@ -13,7 +13,8 @@ use super::{
 const TIMESTAMP: &str = "2026-01-01T00:00:00Z";
 
 /// The metadata that only the server sets.
-const SYSTEM: [&str; 5] = ["uid", "resourceVersion", "generation", "deletionTimestamp", "deletionGracePeriodSeconds"];
+const SYSTEM: [&str; 5] =
+    ["uid", "resourceVersion", "generation", "deletionTimestamp", "deletionGracePeriodSeconds"];
 
 impl Server {
     pub(super) fn create(&mut self, request: &Request, mut object: Value) -> Result<Reply, Refusal> {
@@ -33,7 +34,8 @@ impl Server {
         if request.kind.is_custom() {
             metadata["generation"] = 1.into();
         }
-        (object["apiVersion"], object["kind"]) = (request.kind.api_version().into(), request.kind.name().into());
+        (object["apiVersion"], object["kind"]) =
+            (request.kind.api_version().into(), request.kind.name().into());
         patch::remove(&mut object, "status");
         let applied = (request.method == http::Method::PATCH).then(|| intent(request));
         Ok(Reply::Whole(201, self.put(address, object, applied.into_iter().collect(), request.run)))

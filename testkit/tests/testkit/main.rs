@@ -3,5 +3,6 @@
 mod cleanup;
 mod faults;
 mod gap;
+mod operators;
 mod plane;
 mod support;
