@@ -1,6 +1,6 @@
 //! The one error type of this crate.
 
-use std::{fmt, sync::Arc};
+use std::{fmt, sync::Arc, time::Duration};
 
 use kube::core::Status;
 
@@ -81,6 +81,12 @@ impl Error {
     /// proxy in front of it, and says nothing of the object.
     pub(crate) fn is_absent(&self) -> bool {
         self.status().is_some_and(|status| status.reason == "NotFound")
+    }
+
+    /// How long the server asked to be left alone for.
+    pub(crate) fn requested_wait(&self) -> Duration {
+        let details = self.status().and_then(|status| status.details.as_ref());
+        Duration::from_secs(details.map_or(0, |details| details.retry_after_seconds.into()))
     }
 
     pub(crate) fn code(&self) -> Option<u16> {

@@ -41,6 +41,7 @@ pub(crate) trait Lookup {
     /// The version that the watch for this key's namespace has reached.
     fn position(&self, key: &Key) -> Option<&str>;
     fn covers(&self, key: &Key) -> bool;
+    fn is_synced(&self) -> bool;
     /// The count of changes so far.
     fn sequence(&self) -> u64;
 }
@@ -62,8 +63,12 @@ impl<K: Object> Contents<K> {
         }
     }
 
-    pub(super) fn is_synced(&self) -> bool {
-        self.synced
+    pub(crate) fn check_announcing(&self) -> Result<(), Error> {
+        if self.synced { Ok(()) } else { Err(self.not_synced()) }
+    }
+
+    fn not_synced(&self) -> Error {
+        Error::new(ErrorKind::NotSynced, self.health().holdup())
     }
 
     /// `None` only where the cache can tell that there is no such object.
@@ -100,7 +105,7 @@ impl<K: Object> Contents<K> {
                 ))
             })?),
         };
-        if listed { Ok(()) } else { Err(Error::new(ErrorKind::NotSynced, self.health().holdup())) }
+        if listed { Ok(()) } else { Err(self.not_synced()) }
     }
 
     fn partition(&self, namespace: Option<&str>) -> Option<&Partition> {
@@ -203,6 +208,10 @@ impl<K: Object> Lookup for Contents<K> {
 
     fn covers(&self, key: &Key) -> bool {
         self.partitions.is_none() || self.partition(key.namespace()).is_some()
+    }
+
+    fn is_synced(&self) -> bool {
+        self.synced
     }
 
     fn sequence(&self) -> u64 {

@@ -16,7 +16,7 @@ pub struct Health {
     pub synced: bool,
     /// The state of its watch or, for a set of namespaces, of the worst of them.
     pub connection: Connection,
-    /// How long ago the server last sent anything. Up to 45 s is normal for a quiet kind.
+    /// How long ago the server last sent anything. Up to 40 s is normal for a quiet kind.
     pub since_contact: Option<Duration>,
     /// The latest failure, which names the verb, kind and namespace. It is kept after recovery.
     pub last_error: Option<Error>,

@@ -256,7 +256,7 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
             on_gone,
         } = self;
         let (cache, kind) = (primary.cache.clone(), primary.cache.erased().scope().kind.clone());
-        let state = Mutex::new(State { has_gone_hook: on_gone.is_some(), ..State::new(options.pacing) });
+        let state = Mutex::new(State::new(options.pacing, caches.clone(), on_gone.is_some()));
         let controller = Arc::new(Controller {
             name,
             kind: kind.clone(),

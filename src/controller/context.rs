@@ -95,6 +95,12 @@ impl Context {
         self.run.incarnation
     }
 
+    /// The declared sources, and those that this context has chosen.
+    pub(super) fn sources(&self) -> impl Iterator<Item = Arc<Source>> {
+        let all = self.controller().state.lock().sources.to_vec();
+        all.into_iter().filter(|source| source.declared).chain(self.chosen.iter().cloned())
+    }
+
     /// The cache that the type `T` stands for.
     pub(super) fn source<T: Object>(&self) -> Result<(Arc<Source>, Cache<T>), Error> {
         let typed = |source: &Arc<Source>| Some((source.clone(), Cache::<T>::recover(source.cache.clone())?));

@@ -12,6 +12,8 @@ use crate::{
 pub(super) enum Read {
     /// The object is a user of a watch that was started at run time. No change matches this.
     Watch,
+    /// Something was read before the cache could announce changes to it.
+    FirstList,
     Name(Key),
     List(Arc<Filter>),
 }
@@ -100,6 +102,11 @@ impl Dependencies {
         found
     }
 
+    pub(super) fn awaiting_first_list(&self, source: SourceId) -> Readers {
+        let readers = || self.by_anchor.get(&source)?.get(&Anchor::Nothing)?.get(&Read::FirstList);
+        readers().cloned().unwrap_or_default()
+    }
+
     pub(super) fn of(&self, reader: &Key) -> impl Iterator<Item = &(SourceId, Read)> {
         self.by_reader.get(reader).into_iter().flat_map(BTreeMap::keys)
     }
@@ -141,7 +148,7 @@ impl Read {
     /// Whether an object with this key can be part of the answer.
     pub(super) fn reaches(&self, key: &Key) -> bool {
         match self {
-            Self::Watch => false,
+            Self::Watch | Self::FirstList => false,
             Self::Name(name) => name == key,
             Self::List(filter) => filter.reaches(key.namespace()),
         }
@@ -156,7 +163,7 @@ impl Read {
 
     fn anchors(&self) -> Vec<Anchor> {
         let filter = match self {
-            Self::Watch => return vec![Anchor::Nothing],
+            Self::Watch | Self::FirstList => return vec![Anchor::Nothing],
             Self::Name(key) => return vec![Anchor::Name(key.clone())],
             Self::List(filter) => filter,
         };
@@ -191,6 +198,7 @@ impl fmt::Display for Read {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Watch => f.write_str("(keeps its watch running)"),
+            Self::FirstList => f.write_str("(awaits its first list)"),
             Self::Name(key) => key.fmt(f),
             Self::List(filter) => filter.fmt(f),
         }

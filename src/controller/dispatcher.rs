@@ -141,6 +141,9 @@ impl Dispatcher {
                     Event::Synced => {
                         *unsynced -= usize::from(source.declared);
                         state.started = *unsynced == 0;
+                        for key in state.dependencies.awaiting_first_list(source.id) {
+                            state.wake(&key, Lane::Change, Cause::Lagged, now);
+                        }
                     }
                 }
             }

@@ -54,17 +54,14 @@ impl Context {
         self.read(&source, &cache, Read::List(filter.clone()), true, |contents| contents.list(&filter)).await
     }
 
-    /// One object of any kind, straight from the server. It is tracked only if the kind is declared.
+    /// One object of any kind, straight from the server. It is tracked only if the kind is declared,
+    /// in any form: a watch of its metadata is enough.
     pub async fn fetch<T: Object>(&self, key: impl Into<Key>) -> Result<Option<T>, Error> {
         let kind = self.kind::<T>()?;
         let key = self.qualify(&kind, key.into())?;
-        if let Ok((source, cache)) = self.source::<T>() {
-            self.track(
-                &mut self.controller().state.lock(),
-                &source,
-                Read::Name(key.clone()),
-                cache.read(Lookup::sequence),
-            );
+        for source in self.sources().filter(|source| source.cache.scope().kind.same_resource(&kind)) {
+            let mut state = self.controller().state.lock();
+            source.cache.look(&mut |cache| self.track(&mut state, &source, Read::Name(key.clone()), cache));
         }
         match self.get_uncached(&kind, &key).await {
             Err(error) if error.is_absent() => Ok(None),
@@ -110,27 +107,26 @@ impl Context {
             let blocker = {
                 // Changes are routed under this lock, so none can slip between the read and its record.
                 let mut state = self.controller().state.lock();
-                let (outcome, sequence) = cache.read(|contents| {
-                    let outcome = self
-                        .blocker(&mut state, source, &read, contents)
-                        .map_or_else(|| Ok(answer(contents)), Err);
-                    (outcome, contents.sequence())
-                });
                 let last_try = Instant::now() >= deadline;
-                let (result, blocker) = match outcome {
-                    Ok(Err(error)) if error.kind() == ErrorKind::NotSynced && !last_try => (None, None),
-                    Ok(result) => (Some(result), None),
-                    Err(blocker) => {
-                        (last_try.then(|| Err(stale(source, &blocker.key, patience))), Some(blocker))
+                let outcome = cache.read(|contents| {
+                    let result = match self.blocker(&mut state, source, &read, contents) {
+                        Some(blocker) if last_try => Err(stale(source, &blocker.key, patience)),
+                        Some(blocker) => return Err(Some(blocker)),
+                        // Until it has synced a cache announces nothing, so no change would wake the reader.
+                        None => contents.check_announcing().and_then(|()| answer(contents)),
+                    };
+                    if !last_try && result.as_ref().is_err_and(|error| error.kind() == ErrorKind::NotSynced) {
+                        return Err(None);
                     }
-                };
-                if let Some(result) = result {
                     if tracked {
-                        self.track(&mut state, source, read, sequence);
+                        self.track(&mut state, source, read.clone(), contents);
                     }
-                    return result;
+                    Ok(result)
+                });
+                match outcome {
+                    Ok(result) => return result,
+                    Err(blocker) => blocker,
                 }
-                blocker
             };
             asking = asking.or_else(|| blocker.map(|blocker| Box::pin(self.ask(source, blocker)) as _));
             tokio::select! {
@@ -142,9 +138,10 @@ impl Context {
         }
     }
 
-    fn track(&self, state: &mut State, source: &Source, read: Read, sequence: u64) {
+    fn track(&self, state: &mut State, source: &Source, read: Read, cache: &dyn Lookup) {
         if state.served(self.key(), self.incarnation()).is_some() {
-            state.dependencies.record(self.key(), source.id, read, sequence);
+            let read = if cache.is_synced() { read } else { Read::FirstList };
+            state.dependencies.record(self.key(), source.id, read, cache.sequence());
         }
     }
 

@@ -193,7 +193,7 @@ impl<T: Object> Typed<T> {
         references
             .filter(|owner| {
                 let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
-                owner.kind == self.primary.name && group == self.primary.group
+                owner.kind.eq_ignore_ascii_case(&self.primary.name) && group == self.primary.group
             })
             .map(|owner| (self.primary.qualify(owner.name.into(), child.key().namespace()), owner.uid))
             .collect()

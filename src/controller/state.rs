@@ -13,12 +13,13 @@ use super::{
     queue::{Lane, Next, Pacing, Queue, Start},
     source::{Source, SourceId},
 };
-use crate::{Key, store::Identified};
+use crate::{Caches, Key, store::Identified};
 
 /// A write that blocks no read is forgotten after this long, whether or not its event has come.
 const RECORD_LIFETIME: Duration = Duration::from_mins(5);
 
 pub(super) struct State {
+    caches: Caches,
     pub(super) queue: Queue,
     pub(super) objects: BTreeMap<Key, Slot>,
     pub(super) dependencies: Dependencies,
@@ -28,7 +29,7 @@ pub(super) struct State {
     pub(super) started: bool,
     /// A change may have left its feed and not be routed yet.
     pub(super) taking_in: bool,
-    pub(super) has_gone_hook: bool,
+    has_gone_hook: bool,
     /// Numbers incarnations, barriers and run-time sources.
     pub(super) serial: u64,
     pub(super) counts: Counts,
@@ -69,17 +70,18 @@ pub(super) enum Job {
 }
 
 impl State {
-    pub(super) fn new(pacing: Pacing) -> Self {
+    pub(super) fn new(pacing: Pacing, caches: Caches, has_gone_hook: bool) -> Self {
         let (objects, dependencies, sources, counts) = Default::default();
         let queue = Queue::new(pacing);
         Self {
+            caches,
             queue,
             objects,
             dependencies,
             sources,
             started: false,
             taking_in: false,
-            has_gone_hook: false,
+            has_gone_hook,
             serial: 0,
             counts,
             running: BTreeMap::new(),
@@ -181,7 +183,7 @@ impl State {
         };
         let next = run.as_ref().map_or(Next::Succeeded { requeue: None }, |(_, next)| *next);
         let is_hot = run.is_some_and(|(run, _)| served.history.add(run));
-        prune(&mut served.ledger, &self.sources, now);
+        prune(&mut served.ledger, &self.sources, &self.caches, now);
         self.queue.finish(key, next, fastrand::f64(), now);
         self.dependencies.end_run(key, matches!(next, Next::Succeeded { .. }));
         self.drop_unused_sources();
@@ -197,17 +199,27 @@ impl State {
 }
 
 /// Forgets the writes that every cache has passed, and whose events have therefore been judged.
-fn prune(ledger: &mut Ledger, sources: &[Arc<Source>], now: Instant) {
+fn prune(ledger: &mut Ledger, sources: &[Arc<Source>], caches: &Caches, now: Instant) {
+    if ledger.records.is_empty() {
+        return;
+    }
+    // A later run may turn to one of these with `using`. A cache that starts later lists after the write.
+    let unfollowed = caches
+        .live()
+        .into_iter()
+        .filter(|cache| !sources.iter().any(|source| Arc::ptr_eq(&source.cache, cache)));
+    let unfollowed: Vec<Arc<str>> = unfollowed.map(|cache| cache.scope().kind.to_string().into()).collect();
     ledger.records.retain(|(resource, key), record| {
         record.barriers.retain(|barrier| {
             let old = now - barrier.made > RECORD_LIFETIME;
-            sources.iter().filter(|source| source.resource == *resource).any(|source| {
-                match source.progress(barrier, key) {
-                    Progress::Passed => !old && !source.events.is_drained(),
-                    Progress::Clear | Progress::Unknown => !old,
-                    Progress::Behind => true,
-                }
-            })
+            (!old && unfollowed.contains(resource))
+                || sources.iter().filter(|source| source.resource == *resource).any(|source| {
+                    match source.progress(barrier, key) {
+                        Progress::Passed => !old && !source.events.is_drained(),
+                        Progress::Clear | Progress::Unknown => !old,
+                        Progress::Behind => true,
+                    }
+                })
         });
         !record.barriers.is_empty()
     });

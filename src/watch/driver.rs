@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{
     Target,
     machine::{Ended, Machine, Step},
-    target::QUICK_PATIENCE,
+    target::OWED_PATIENCE,
 };
 use crate::{
     Error,
@@ -16,18 +16,18 @@ use crate::{
 
 const PAGE_SIZE: &str = "500";
 
-/// How long the server may be silent while it owes data.
-const OWED_PATIENCE: Duration = Duration::from_secs(18);
-
 /// A list that keeps failing may only be slow, so it is given longer, up to the server's own timeout.
 const LONGEST_LIST_PATIENCE: Duration = Duration::from_secs(65);
 
 /// The server is asked to end each watch within this many seconds. It sends a bookmark just before,
 /// and the end itself shows that a quiet connection is alive.
-const WATCH_TERM: std::ops::RangeInclusive<u64> = 35..=40;
+const WATCH_TERM: std::ops::RangeInclusive<u64> = 30..=35;
 
 /// Longer than any term, so only a dead connection is silent for this long.
-const IDLE_PATIENCE: Duration = Duration::from_secs(45);
+const IDLE_PATIENCE: Duration = Duration::from_secs(40);
+
+/// The most that an API server asks for with `Retry-After`.
+const LONGEST_REQUESTED_WAIT: Duration = Duration::from_secs(32);
 
 /// The term of a streaming list, which must be able to carry a large cluster.
 const STREAM_TERM: u64 = 900;
@@ -76,11 +76,13 @@ pub(crate) async fn follow(target: &Target, protobuf: bool, sink: &mut dyn Sink)
             Step::Probe => target.newest_version().await.map(|newest| Ended::Probe { newest }),
         };
         let next = driver.machine.finish(outcome, started.elapsed());
+        let mut delay = next.delay.mul_f64(0.5 + fastrand::f64() / 2.0);
         if let Some(error) = next.report {
+            delay = delay.max(error.requested_wait().min(LONGEST_REQUESTED_WAIT));
             driver.sink.failed(error);
         }
-        if !next.delay.is_zero() {
-            sleep(next.delay.mul_f64(0.5 + fastrand::f64() / 2.0)).await;
+        if !delay.is_zero() {
+            sleep(delay).await;
         }
     }
 }
@@ -140,7 +142,7 @@ impl Driver<'_> {
             }
         }
         let started = Instant::now();
-        let mut response = target.open("watch", &parameters, self.machine.protobuf(), QUICK_PATIENCE).await?;
+        let mut response = target.open("watch", &parameters, self.machine.protobuf(), OWED_PATIENCE).await?;
         let encoding = response.encoding()?;
         if streaming {
             self.sink.list_started(self.machine.rewound());
@@ -162,7 +164,7 @@ impl Driver<'_> {
                     return Err(call.malformed(Malformed::Truncated));
                 }
                 if last_event.is_none()
-                    && started.elapsed() < QUICK_PATIENCE
+                    && started.elapsed() < OWED_PATIENCE
                     && self.machine.failures() >= EXCUSED_SETBACKS
                 {
                     return Err(call.unreachable("the watch ends as soon as it starts"));

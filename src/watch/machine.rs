@@ -12,11 +12,12 @@ const FIRST_RETRY: Duration = Duration::from_millis(200);
 /// Short enough that a server which is back is followed within 20 s.
 const LONGEST_RETRY: Duration = Duration::from_secs(15);
 
-/// A watch that lasts this long was a success, however it ends.
-const STEADY_WATCH: Duration = Duration::from_secs(12);
+/// A watch that lasts this long was answered, and so a success, however it ends.
+const STEADY_WATCH: Duration = Duration::from_secs(20);
 
-/// After this many unreadable answers in a row, a list is the only way past the event that causes them.
-const MALFORMED_BEFORE_RELIST: u32 = 3;
+/// When a server that answers fails this many watches from one version, a list is the only way past the
+/// event that causes it.
+const STALLS_BEFORE_RELIST: u32 = 5;
 
 /// A request to make.
 #[derive(Clone, Debug, PartialEq)]
@@ -56,7 +57,7 @@ pub(super) struct Machine {
     /// The version moved during this step.
     progressed: bool,
     failures: u32,
-    malformed: u32,
+    stalls: u32,
 }
 
 /// What to do when a step has ended.
@@ -77,7 +78,7 @@ impl Machine {
             protobuf,
             progressed: false,
             failures: 0,
-            malformed: 0,
+            stalls: 0,
         }
     }
 
@@ -120,7 +121,7 @@ impl Machine {
         let progressed = std::mem::take(&mut self.progressed);
         // A list alone does not end the backoff: a server may list, and then refuse every watch.
         if progressed || (self.version.is_some() && self.step != Step::Probe && lasted >= STEADY_WATCH) {
-            (self.failures, self.malformed) = (0, 0);
+            (self.failures, self.stalls) = (0, 0);
         }
         match outcome {
             Ok(Ended::Page(PageEnd { version, next })) if next.is_empty() => {
@@ -159,7 +160,8 @@ impl Machine {
         if self.version.is_none() {
             return self.fail_list(error);
         }
-        self.malformed = if error.kind() == ErrorKind::Malformed { self.malformed + 1 } else { 0 };
+        let broke = self.step == Step::Watch && code.is_none_or(|code| code >= 500);
+        self.stalls += u32::from(broke || error.kind() == ErrorKind::Malformed);
         let too_new =
             error.status().is_some_and(|status| status.message.contains("Too large resource version"));
         self.rewound |= too_new;
@@ -167,7 +169,7 @@ impl Machine {
             self.relist();
             return self.back_off(None);
         }
-        if self.malformed >= MALFORMED_BEFORE_RELIST {
+        if self.stalls >= STALLS_BEFORE_RELIST {
             self.relist();
         } else if self.step == Step::Probe && matches!(code, Some(400 | 405 | 422)) {
             // An aggregated server that cannot answer the probe can still be watched.
@@ -194,7 +196,7 @@ impl Machine {
     }
 
     fn relist(&mut self) {
-        (self.step, self.version, self.malformed) = (Step::Stream, None, 0);
+        (self.step, self.version, self.stalls) = (Step::Stream, None, 0);
     }
 
     fn back_off(&mut self, report: Option<Error>) -> Next {

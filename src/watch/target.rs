@@ -10,8 +10,8 @@ use crate::{
     wire::{Call, Header, Key, Kind, Page, PageEnd, Response},
 };
 
-/// A watch, or a question about one name, is answered at once.
-pub(super) const QUICK_PATIENCE: Duration = Duration::from_secs(10);
+/// How long the server may be silent while it owes data. A busy one queues a request for up to 15 s.
+pub(super) const OWED_PATIENCE: Duration = Duration::from_secs(18);
 
 /// A name and a namespace that need not exist.
 const PROBE: &str = "kubeloop-probe";
@@ -98,7 +98,7 @@ impl Target {
     ) -> Result<PageEnd, Error> {
         let call = self.call("list");
         let read = async {
-            let mut response = self.open("list", &[("limit", limit)], false, QUICK_PATIENCE).await?;
+            let mut response = self.open("list", &[("limit", limit)], false, OWED_PATIENCE).await?;
             let encoding = response.encoding()?;
             let mut page = Page::new(encoding);
             while let Some(chunk) = response.chunk().await? {
@@ -109,7 +109,7 @@ impl Target {
             }
             page.finish().map_err(|why| call.malformed(why))
         };
-        timeout(QUICK_PATIENCE, read).await.map_err(|_| call.silent(QUICK_PATIENCE))?
+        timeout(OWED_PATIENCE, read).await.map_err(|_| call.silent(OWED_PATIENCE))?
     }
 }
 

@@ -7,7 +7,7 @@
 use std::{convert::Infallible, time::Duration};
 
 use bytes::Bytes;
-use http::{Request, Response, header};
+use http::{HeaderMap, Request, Response, header};
 use kube::{Client, client::Body};
 use tokio::time::{Instant, sleep};
 
@@ -34,8 +34,12 @@ pub(super) async fn send(
 
 /// Only 429 and 503 mean that the request was not carried out.
 fn requested_wait(response: &Response<Body>) -> Option<Duration> {
-    let seconds = response.headers().get(header::RETRY_AFTER)?.to_str().ok()?.parse().ok()?;
+    let seconds = retry_after(response.headers())?.into();
     matches!(response.status().as_u16(), 429 | 503).then(|| Duration::from_secs(seconds).max(SHORTEST_WAIT))
+}
+
+pub(super) fn retry_after(headers: &HeaderMap) -> Option<u32> {
+    headers.get(header::RETRY_AFTER)?.to_str().ok()?.parse().ok()
 }
 
 /// kube makes a streaming body for responses only, so this has the bytes echoed in memory.

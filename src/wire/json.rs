@@ -1,6 +1,6 @@
 //! Finding values in JSON without decoding them. It does not validate what it skips.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt::Write};
 
 use super::Malformed;
 
@@ -144,4 +144,18 @@ pub(super) fn text(value: &[u8]) -> Cow<'_, str> {
         [b'"', inner @ .., b'"'] if !inner.contains(&b'\\') => str::from_utf8(inner).unwrap_or("").into(),
         _ => serde_json::from_slice::<String>(value).unwrap_or_default().into(),
     }
+}
+
+/// The server reads an apply as YAML, which refuses or folds some characters that JSON may leave bare.
+pub(super) fn escape_for_yaml(json: &[u8]) -> Vec<u8> {
+    let mut escaped = String::with_capacity(json.len());
+    for character in String::from_utf8_lossy(json).chars() {
+        match character {
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}' => {
+                _ = write!(escaped, "\\u{:04x}", u32::from(character));
+            }
+            _ => escaped.push(character),
+        }
+    }
+    escaped.into()
 }

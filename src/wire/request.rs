@@ -5,13 +5,17 @@ use std::{fmt, time::Duration};
 use bytes::Bytes;
 use http::{HeaderValue, header};
 use http_body_util::BodyExt;
-use kube::{Client, client::Body, core::Status};
+use kube::{
+    Client,
+    client::Body,
+    core::{Status, response::StatusDetails},
+};
 use tokio::time::timeout;
 
 use super::{
     Encoding, Key, Kind, Malformed, OBJECT_LIMIT, attempt,
     decode::{decode_status, unwrap_envelope},
-    json::Members,
+    json::{self, Members},
 };
 use crate::{Error, ErrorKind, error::describe};
 
@@ -61,6 +65,10 @@ impl<'a> Call<'a> {
         patience: Duration,
     ) -> Result<Response<'a>, Error> {
         let mut request = request.map_err(|error| Error::usage(format!("{self}: {error}")))?;
+        if request.headers().get(header::CONTENT_TYPE).is_some_and(|name| name.as_bytes().ends_with(b"+yaml"))
+        {
+            request = request.map(|body| json::escape_for_yaml(&body));
+        }
         let headers = request.headers_mut();
         headers.entry(header::ACCEPT).or_insert(HeaderValue::from_static("application/json"));
         // A gzipped watch comes as one member per flush, which kube's decompression does not follow.
@@ -78,7 +86,10 @@ impl<'a> Call<'a> {
             _ => Some(Encoding::Json),
         };
         let response = Response { call: self, code: head.status.as_u16(), encoding, body };
-        if head.status.is_success() { Ok(response) } else { Err(response.into_refusal(patience).await) }
+        if head.status.is_success() {
+            return Ok(response);
+        }
+        Err(response.into_refusal(attempt::retry_after(&head.headers), patience).await)
     }
 
     /// Sends a request that is answered with one JSON object.
@@ -115,13 +126,14 @@ impl<'a> Call<'a> {
     }
 
     pub(crate) fn refused(self, mut status: Status) -> Error {
+        let lacks_rights = status.message.contains(" cannot ") && !status.message.contains("webhook");
         if self.kind.is_secret() && !matches!(self.verb, "get" | "list" | "watch") {
             withhold_values(&mut status);
         }
         let message = &status.message[..status.message.floor_char_boundary(MESSAGE_LIMIT)];
         let fix = match (status.code, self.verb) {
             (401, _) => "; check the credentials in the kubeconfig or service account",
-            (403, _) if message.contains(" cannot ") => {
+            (403, _) if lacks_rights => {
                 "; grant this verb with RBAC (`Manager::cluster_role` gives the rules that a manager needs)"
             }
             (404, "list" | "watch") => "; the server does not serve this kind: is its CRD installed?",
@@ -139,14 +151,13 @@ fn withhold_values(status: &mut Status) {
         cause.message.clear();
         fields.push(cause.field.as_str());
     }
-    let denied_by_rbac = status.code == 403
-        && status.message.contains(" cannot ")
-        && status.message.contains("resource \"secrets\"");
-    if !denied_by_rbac {
-        status.message = "the server's message is withheld, as it may quote the Secret".into();
-        if !fields.is_empty() {
-            status.message += &format!("; it concerns {}", fields.join(", "));
-        }
+    status.message = "the server's message is withheld, as it may quote the Secret".into();
+    if !fields.is_empty() {
+        status.message += &format!("; it concerns {}", fields.join(", "));
+    }
+    // A webhook chooses the reason too, and some put their whole message there.
+    if !status.reason.bytes().all(|byte| byte.is_ascii_alphabetic()) {
+        status.reason.clear();
     }
 }
 
@@ -195,7 +206,7 @@ impl Response<'_> {
     }
 
     /// A body that is not a `Status` is left out: nothing is known of what it holds.
-    async fn into_refusal(mut self, patience: Duration) -> Error {
+    async fn into_refusal(mut self, retry_after: Option<u32>, patience: Duration) -> Error {
         let body = self.read_whole(ERROR_BODY_LIMIT, patience).await.unwrap_or_default();
         let status = match self.encoding {
             Some(Encoding::Protobuf) => {
@@ -203,10 +214,15 @@ impl Response<'_> {
             }
             _ => decode_status(Encoding::Json, &body),
         };
-        let status = status.filter(Status::is_failure).unwrap_or_else(|| {
+        let mut status = status.filter(Status::is_failure).unwrap_or_else(|| {
             let phrase = http::StatusCode::from_u16(self.code).ok().and_then(|code| code.canonical_reason());
             Status::failure(phrase.unwrap_or("unknown HTTP status"), "")
         });
+        // The server's flow control sends the header and no `Status`.
+        if let (Some(retry_after_seconds), None) = (retry_after, &status.details) {
+            let (name, group, kind, uid, causes) = Default::default();
+            status.details = Some(StatusDetails { name, group, kind, uid, causes, retry_after_seconds });
+        }
         self.call.refused(status.with_code(self.code))
     }
 }

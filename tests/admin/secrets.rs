@@ -176,3 +176,11 @@ async fn a_secret_that_a_webhook_quotes_in_the_words_of_rbac_stays_hidden() {
         world.proxy.inject(|request| request.method() == "PATCH", Fault::status(403, "Forbidden", &message));
     assert_refusal_hidden(&world, json!({"stringData": {"copy": VALUE}})).await;
 }
+
+#[tokio::test]
+async fn a_secret_that_a_webhook_quotes_as_its_reason_stays_hidden() {
+    let world = world_with_secret().await;
+    let denial = Fault::status(403, &format!("[policy] {VALUE} is too weak"), "denied");
+    let _denial = world.proxy.inject(|request| request.method() == "PATCH", denial);
+    assert_refusal_hidden(&world, json!({"stringData": {"copy": VALUE}})).await;
+}

@@ -3,6 +3,7 @@
 mod caches;
 mod finalizers;
 mod fixtures;
+mod indirect_reads;
 mod outages;
 mod predicates;
 mod races;

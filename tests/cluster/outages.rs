@@ -140,7 +140,7 @@ async fn a_silent_connection_is_replaced_within_30_seconds_if_data_is_owed_and_6
     world.proxy.freeze();
     let unseen = world.config_map("unseen", "").await;
     let frozen = Instant::now();
-    skip(46).await;
+    skip(41).await;
     eventually("the watch to be given up", || {
         ready(
             world.proxy.requests().iter().any(|request| request.query("limit") == Some("1"))

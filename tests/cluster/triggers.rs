@@ -62,6 +62,7 @@ async fn old_and_new_owners_are_found_as_the_garbage_collector_finds_them() {
         ("apiVersion", "test.example.com/v9", 1),
         ("apiVersion", "other.example.com/v1", 0),
         ("kind", "Other", 0),
+        ("kind", "widget", 1),
         ("uid", "earlier", 0),
     ]
     .into_iter()

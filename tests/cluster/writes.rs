@@ -222,3 +222,16 @@ async fn a_write_to_the_own_object_never_lands_on_a_later_one_or_brings_it_back(
     let later = world.get::<Widget>("w").await.unwrap();
     assert!(later.status.is_none() && later.spec.size == 0);
 }
+
+#[tokio::test]
+async fn an_apply_keeps_characters_that_yaml_would_refuse_or_fold() {
+    const TEXT: &str = "\0\t\n\u{7f}\u{85} \u{92} \u{2028} \u{2029} \u{feff}\u{fffe}\u{ffff}é😀\\\u{80}";
+    let world = World::new().await;
+    let (mut operator, ran) = script(&world, async |_, cx| {
+        assert_eq!(value(&cx.apply(&config_map("odd", TEXT)).await?), TEXT);
+        Ok(())
+    })
+    .await;
+    operator.idle().await;
+    assert_eq!(ran.entries()[1], FINE);
+}

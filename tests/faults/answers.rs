@@ -158,10 +158,53 @@ async fn a_wait_that_the_server_asks_for_is_kept_and_is_no_error() {
         let requests = server.requests();
         assert_eq!((requests[1].0 - requests[0].0).as_secs(), kept);
         assert!(cache.health().last_error.is_none());
-        sleep(Duration::from_secs(6)).await;
+        sleep(Duration::from_secs(14)).await;
         assert!(cache.health().last_error.unwrap().to_string().contains("429 TooManyRequests"));
         recovers(&server, &cache, &mut changes, Duration::from_secs(20)).await;
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_long_wait_that_the_server_asks_for_is_reported_and_kept_up_to_a_limit() {
+    for (asked_for, kept) in [("30", 30), ("86400", 32)] {
+        let (server, cache, _changes) = synced().await;
+        server.follow(move |_| {
+            let mut busy = answer(429, "text/plain", "Too many requests");
+            busy.headers_mut().insert("retry-after", asked_for.parse().unwrap());
+            Some(busy)
+        });
+        sleep(Duration::from_secs(40)).await;
+        let requests = server.requests();
+        assert_eq!((requests[1].0 - requests[0].0).as_secs(), kept);
+        assert_eq!(cache.health().connection, Connection::Retrying);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_version_that_no_watch_gets_past_is_left_behind_by_a_list() {
+    for body in
+        [format!("{{\"type\":\"ERROR\",\"object\":{}}}\n", failure(500, "InternalError")), String::new()]
+    {
+        let (server, _cache, mut changes) = synced().await;
+        server.hold(["a", "c"].map(config_map));
+        server.follow(move |asked| (asked == Asked::Watch).then(|| answer(200, JSON, body.clone())));
+        sleep(Duration::from_mins(1)).await;
+        assert_eq!(told(&mut changes), ["added c", "deleted b"]);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_queues_each_request_for_15_seconds_is_followed() {
+    let server = Server::default();
+    server.hold(["a"].map(config_map));
+    let direct = server.client();
+    let queued = tower::service_fn(move |request| {
+        let direct = direct.clone();
+        sleep(Duration::from_secs(15)).then(async move |()| direct.send(request).await)
+    });
+    let cache = Cache::start(kube::Client::new(queued, "default"), Watch::<ConfigMap>::all());
+    sleep(OUTAGE).await;
+    assert!(cache.health().synced && cache.health().last_error.is_none(), "{:?}", cache.health());
 }
 
 #[tokio::test(start_paused = true)]
