@@ -1,5 +1,10 @@
 //! Compiles the Rust snippets of the manual, as doctests. The tutorial's are files of one project, so
 //! the crate in `tutorial/` builds those.
 
+#[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/concepts.md")]
-mod concepts {}
+#[doc = include_str!("../docs/migration.md")]
+#[doc = include_str!("../docs/observability.md")]
+#[doc = include_str!("../docs/operations.md")]
+#[doc = include_str!("../docs/testing.md")]
+mod pages {}

@@ -9,4 +9,5 @@ mod program;
 #[path = "../support/mod.rs"]
 mod support;
 mod tail;
+mod tutorial;
 mod website;
