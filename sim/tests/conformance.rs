@@ -57,7 +57,10 @@ impl Api {
             (ControlPlane::shared().await.unwrap(), format!("test-{}", fastrand::u64(..)));
         plane.install_crd(&Widget::crd()).await.unwrap();
         plane.create_namespace(&namespace).await.unwrap();
-        Self::new(plane.client(), &namespace)
+        // Or the client would repeat a 504 for minutes.
+        let mut config = plane.config();
+        config.default_retry = false;
+        Self::new(config.try_into().unwrap(), &namespace)
     }
 
     async fn send(&self, method: Method, rest: &str, content_type: &str, body: &Value) -> (u16, Value) {

@@ -7,7 +7,7 @@ use kubeloop_sim::simulate;
 #[test]
 fn every_guarantee_holds_in_the_first_histories() {
     let (mut runs, mut faults) = (0, 0);
-    for seed in 0..200 {
+    for seed in 0..300 {
         let outcome = simulate(seed, false);
         assert!(outcome.failure.is_none(), "{}", outcome.failure.unwrap_or_default());
         runs += outcome.runs;

@@ -24,6 +24,18 @@ pub(crate) enum Notice<K> {
     Changed(Delta<K>),
     Synced,
     Lagged,
+    Listed(Gap),
+}
+
+/// What a list passed over. It shows where each object ended up, and not how it got there.
+#[derive(Clone)]
+pub(crate) struct Gap {
+    /// `None` for all of them.
+    pub(crate) namespace: Option<String>,
+    /// The version up to which every change was announced. Empty if there is none.
+    pub(crate) from: String,
+    /// The server's versions went backwards, so anything that was written may have been undone.
+    pub(crate) rewound: bool,
 }
 
 /// The merged changes under one name: the end of one object, then the state of its successor.
@@ -32,7 +44,7 @@ struct Merged<K> {
     current: Option<Delta<K>>,
 }
 
-/// Notices leave in this order: `Lagged`, the merged ones by position, the exact ones.
+/// Notices leave in this order: `Lagged`, the merged ones by position, the exact ones, the gaps.
 pub(super) struct Backlog<K> {
     limit: usize,
     exact: VecDeque<Delta<K>>,
@@ -43,12 +55,15 @@ pub(super) struct Backlog<K> {
     /// `Synced` is owed once everything before this position has been given.
     synced_at: Option<u64>,
     owes_lagged: bool,
+    /// At most one for each namespace. Only a controller asks for them.
+    gaps: Option<Vec<Gap>>,
 }
 
 impl<K> Backlog<K> {
-    pub(super) fn new(limit: usize) -> Self {
+    pub(super) fn new(limit: usize, wants_gaps: bool) -> Self {
         let (exact, merged, positions) = Default::default();
-        Self { limit, exact, merged, positions, next_position: 0, synced_at: None, owes_lagged: false }
+        let gaps = wants_gaps.then(Vec::new);
+        Self { limit, exact, merged, positions, next_position: 0, synced_at: None, owes_lagged: false, gaps }
     }
 
     /// Gives a new subscriber the current objects, which do not count against its limit.
@@ -74,6 +89,14 @@ impl<K> Backlog<K> {
         }
     }
 
+    pub(super) fn push_gap(&mut self, gap: &Gap) {
+        let Some(gaps) = &mut self.gaps else { return };
+        match gaps.iter_mut().find(|earlier| earlier.namespace == gap.namespace) {
+            Some(earlier) => earlier.rewound |= gap.rewound,
+            None => gaps.push(gap.clone()),
+        }
+    }
+
     pub(super) fn pop(&mut self) -> Option<Notice<K>> {
         if std::mem::take(&mut self.owes_lagged) {
             return Some(Notice::Lagged);
@@ -82,7 +105,10 @@ impl<K> Backlog<K> {
         if self.synced_at.take_if(|at| first.as_ref().is_none_or(|first| first.key() >= at)).is_some() {
             return Some(Notice::Synced);
         }
-        let Some(mut first) = first else { return self.exact.pop_front().map(Notice::Changed) };
+        let Some(mut first) = first else {
+            let change = self.exact.pop_front().map(Notice::Changed);
+            return change.or_else(|| self.gaps.as_mut()?.pop().map(Notice::Listed));
+        };
         let delta = first.get_mut().deleted.take().or_else(|| first.get_mut().current.take())?;
         if first.get().current.is_none() {
             first.remove();
@@ -95,7 +121,9 @@ impl<K> Backlog<K> {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.exact.is_empty() && self.merged.is_empty() && self.synced_at.is_none() && !self.owes_lagged
+        let owes_gap = self.gaps.as_ref().is_some_and(|gaps| !gaps.is_empty());
+        let owes_notice = self.synced_at.is_some() || self.owes_lagged || owes_gap;
+        self.exact.is_empty() && self.merged.is_empty() && !owes_notice
     }
 
     pub(super) fn is_lagging(&self) -> bool {
@@ -145,7 +173,7 @@ mod tests {
     fn a_slow_subscriber_converges_within_its_memory_bound() {
         for seed in 0..300 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let mut backlog = Backlog::<ConfigMap>::new(rng.usize(..8));
+            let mut backlog = Backlog::<ConfigMap>::new(rng.usize(..8), false);
             let mut live = BTreeMap::from([0, 1].map(|n| (n, sample(&n.to_string(), 0, 0, ""))));
             let mut believed = BTreeMap::new();
             backlog.start(live.values().cloned(), 0);

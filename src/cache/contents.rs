@@ -8,14 +8,17 @@ use std::{
 
 use parking_lot::Mutex;
 
-use super::{Connection, Delta, Health, health::Link, subscription::Mailbox};
+use super::{Connection, Delta, Gap, Health, health::Link, subscription::Mailbox};
 use crate::{
     Cached, Error, ErrorKind, Key, Object,
     store::{Filter, Identity, Table},
-    wire::Kind,
+    wire::{Kind, version::reached},
 };
 
-/// The part of a cache that one watch fills: a namespace, or everything under the name `None`.
+/// No namespace has this name.
+pub(super) const ALL: &str = "";
+
+/// The part of a cache that one watch fills: a namespace, or everything under the name [`ALL`].
 pub(super) struct Partition {
     /// The version up to which every change has been applied. There is none before the first list.
     pub(super) position: Option<String>,
@@ -27,9 +30,9 @@ pub(crate) struct Contents<K> {
     kind: Arc<Kind>,
     pub(super) table: Table<K>,
     /// `None` until the cache is started.
-    pub(super) partitions: Option<BTreeMap<Option<String>, Partition>>,
+    pub(super) partitions: Option<BTreeMap<String, Partition>>,
     pub(super) index_names: Vec<Arc<str>>,
-    pub(super) relists: u64,
+    relists: u64,
     synced: bool,
     sequence: u64,
     mailboxes: Vec<Weak<Mailbox<K>>>,
@@ -110,7 +113,7 @@ impl<K: Object> Contents<K> {
 
     fn partition(&self, namespace: Option<&str>) -> Option<&Partition> {
         let partitions = self.partitions.as_ref()?;
-        partitions.get(&None).or_else(|| partitions.get(&namespace.map(Into::into)))
+        partitions.get(ALL).or_else(|| partitions.get(namespace?))
     }
 
     /// Stores an object. One that had its name under another UID is deleted first.
@@ -134,7 +137,10 @@ impl<K: Object> Contents<K> {
     fn announce(&mut self, before: Option<Cached<K>>, latest: Cached<K>, gone: Option<bool>) {
         self.sequence += 1;
         if self.synced {
-            let delta = Delta { before, latest, gone, merged: false, sequence: self.sequence };
+            // Only a restore from a backup takes an object back, and what it undid is unknown.
+            let merged =
+                gone.is_none() && before.as_ref().is_some_and(|old| reached(old.version(), latest.version()));
+            let delta = Delta { before, latest, gone, merged, sequence: self.sequence };
             self.mailboxes.retain(|mailbox| {
                 mailbox
                     .upgrade()
@@ -144,11 +150,26 @@ impl<K: Object> Contents<K> {
         }
     }
 
-    pub(super) fn advance(&mut self, namespace: &Option<String>, version: &str) {
-        if let Some(partition) = self.partitions.as_mut().and_then(|partitions| partitions.get_mut(namespace))
+    pub(super) fn advance(&mut self, namespace: Option<&str>, version: &str) {
+        if let Some(partition) =
+            self.partitions.as_mut().and_then(|all| all.get_mut(namespace.unwrap_or(ALL)))
         {
             version.clone_into(partition.position.get_or_insert_default());
         }
+    }
+
+    /// Moves a partition to the version of the list that has just filled it.
+    pub(super) fn end_list(&mut self, namespace: Option<&str>, version: &str, rewound: bool) {
+        let from = self.partition(namespace).and_then(|partition| partition.position.clone());
+        self.relists += u64::from(from.is_some());
+        self.advance(namespace, version);
+        if self.synced {
+            let gap = Gap { namespace: namespace.map(Into::into), from: from.unwrap_or_default(), rewound };
+            for mailbox in self.mailboxes.iter().filter_map(Weak::upgrade) {
+                mailbox.deliver(|backlog| backlog.push_gap(&gap));
+            }
+        }
+        self.check_synced();
     }
 
     /// Starts the waiting subscribers, once every partition has been listed.

@@ -14,8 +14,8 @@ use tokio::sync::{Notify, futures::Notified};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{
-    Contents, Feed, Health, Lookup, Predicate, Scope, Subscription, Watch, partition::keep_filled,
-    subscription::Mailbox,
+    Contents, Feed, Health, Lookup, Predicate, Scope, Subscription, Watch, backlog::Backlog,
+    partition::keep_filled, subscription::Mailbox,
 };
 use crate::{
     Cached, Error, Key, Object, Query,
@@ -131,7 +131,7 @@ impl<K: Object> Cache<K> {
 
     /// A stream of the current objects and then of every change.
     pub fn subscribe(&self) -> Subscription<K> {
-        Subscription::new(self.feed(), self.predicate.clone())
+        Subscription::new(self.feed(false), self.predicate.clone())
     }
 
     /// The state of the cache now.
@@ -139,8 +139,8 @@ impl<K: Object> Cache<K> {
         self.owner.health()
     }
 
-    pub(crate) fn feed(&self) -> Feed<K> {
-        let mailbox = Arc::new(Mailbox::new(self.backlog));
+    pub(crate) fn feed(&self, wants_gaps: bool) -> Feed<K> {
+        let mailbox = Arc::new(Mailbox::new(Backlog::new(self.backlog, wants_gaps)));
         self.owner.shared.contents.write().subscribe(&mailbox);
         Feed { cache: self.clone(), mailbox }
     }

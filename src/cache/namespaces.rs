@@ -1,8 +1,9 @@
 //! A set of namespaces that caches follow.
 
-use std::{collections::BTreeSet, fmt};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
-use tokio::sync::watch;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, futures::Notified};
 
 /// The namespaces that a cache covers, with one watch for each and no cluster-wide request.
 ///
@@ -10,25 +11,40 @@ use tokio::sync::watch;
 /// and [`set`](Self::set) it at any time: every cache that was given it follows.
 #[derive(Clone)]
 pub struct Namespaces {
-    names: watch::Sender<BTreeSet<String>>,
+    shared: Arc<Shared>,
     /// Nobody has a handle to change it with, so another set with the same names is the same scope.
     fixed: bool,
+}
+
+/// Not tokio's `watch`, which wakes its receivers in a random order that no seed could replay.
+struct Shared {
+    names: Mutex<BTreeSet<String>>,
+    changed: Notify,
 }
 
 impl Namespaces {
     /// A set that can change. Blank names are ignored, and an empty set covers nothing.
     pub fn new(names: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        Self { names: watch::Sender::new(tidy(names)), fixed: false }
+        Self {
+            shared: Arc::new(Shared { names: Mutex::new(tidy(names)), changed: Notify::new() }),
+            fixed: false,
+        }
     }
 
     /// Replaces the set. Namespaces that stay are left alone. The objects of one that goes are
     /// announced as deleted, though they still exist: their finalizers do not run.
     pub fn set(&self, names: impl IntoIterator<Item = impl AsRef<str>>) {
-        self.names.send_replace(tidy(names));
+        *self.shared.names.lock() = tidy(names);
+        self.shared.changed.notify_waiters();
     }
 
-    pub(crate) fn follow(&self) -> watch::Receiver<BTreeSet<String>> {
-        self.names.subscribe()
+    pub(crate) fn names(&self) -> BTreeSet<String> {
+        self.shared.names.lock().clone()
+    }
+
+    /// Completes at the next change after this call.
+    pub(super) fn changed(&self) -> Notified<'_> {
+        self.shared.changed.notified()
     }
 }
 
@@ -38,14 +54,14 @@ fn tidy(names: impl IntoIterator<Item = impl AsRef<str>>) -> BTreeSet<String> {
 
 impl PartialEq for Namespaces {
     fn eq(&self, other: &Self) -> bool {
-        self.names.same_channel(&other.names)
-            || (self.fixed && other.fixed && *self.names.borrow() == *other.names.borrow())
+        Arc::ptr_eq(&self.shared, &other.shared)
+            || (self.fixed && other.fixed && self.names() == other.names())
     }
 }
 
 impl fmt::Debug for Namespaces {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.names.borrow().fmt(f)
+        self.names().fmt(f)
     }
 }
 

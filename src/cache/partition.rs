@@ -11,7 +11,12 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Connection, Contents, contents::Partition, handle::Shared, health::Link};
+use super::{
+    Connection, Contents, Namespaces,
+    contents::{ALL, Partition},
+    handle::Shared,
+    health::Link,
+};
 use crate::{
     Error, ErrorKind, Object,
     error::panic_text,
@@ -21,9 +26,9 @@ use crate::{
 
 /// Runs until it is dropped.
 pub(super) async fn keep_filled<K: Object>(shared: Arc<Shared<K>>, target: Target, storage: Storage<K>) {
-    let mut names = shared.scope.namespaces.as_ref().map(super::Namespaces::follow);
     let mut watches: BTreeMap<Option<String>, AbortOnDropHandle<()>> = BTreeMap::new();
     loop {
+        let changed = shared.scope.namespaces.as_ref().map(Namespaces::changed);
         let wanted = shared.scope.partitions();
         let unwanted: Vec<_> = watches.extract_if(.., |namespace, _| !wanted.contains(namespace)).collect();
         for (_, watch) in unwanted {
@@ -47,9 +52,8 @@ pub(super) async fn keep_filled<K: Object>(shared: Arc<Shared<K>>, target: Targe
             });
             watches.insert(namespace, AbortOnDropHandle::new(watch));
         }
-        match &mut names {
-            // The scope holds a sender, so this does not fail.
-            Some(names) => _ = names.changed().await,
+        match changed {
+            Some(changed) => changed.await,
             None => std::future::pending().await,
         }
     }
@@ -61,17 +65,22 @@ fn repartition<K: Object>(
     wanted: BTreeSet<Option<String>>,
 ) -> Vec<(Option<String>, Arc<Mutex<Link>>)> {
     let mut partitions = contents.partitions.take().unwrap_or_default();
-    for (namespace, _) in partitions.extract_if(.., |namespace, _| !wanted.contains(namespace)) {
-        let keys: Vec<_> =
-            contents.table.iter(namespace.as_deref()).map(|object| object.key().clone()).collect();
+    // The partition of all namespaces is never dropped.
+    let unwanted = |name: &String| name != ALL && !wanted.contains(&Some(name.clone()));
+    for (namespace, _) in partitions.extract_if(.., |name, _| unwanted(name)) {
+        let keys: Vec<_> = contents.table.iter(Some(&namespace)).map(|object| object.key().clone()).collect();
         for key in keys {
             contents.remove(&key, None);
         }
     }
-    let new = wanted.into_iter().filter(|namespace| !partitions.contains_key(namespace));
+    let new =
+        wanted.into_iter().filter(|namespace| !partitions.contains_key(namespace.as_deref().unwrap_or(ALL)));
     let new: Vec<(_, Arc<Mutex<Link>>)> = new.map(|namespace| (namespace, Arc::default())).collect();
     for (namespace, link) in &new {
-        partitions.insert(namespace.clone(), Partition { position: None, link: link.clone() });
+        partitions.insert(
+            namespace.as_deref().unwrap_or(ALL).into(),
+            Partition { position: None, link: link.clone() },
+        );
     }
     contents.partitions = Some(partitions);
     contents.check_synced();
@@ -110,7 +119,7 @@ impl<K: Object> Filler<K> {
         self.shared.change(|contents| {
             change(contents);
             if self.listing.is_none() {
-                contents.advance(&self.namespace, version);
+                contents.advance(self.namespace.as_deref(), version);
             }
         });
     }
@@ -123,7 +132,7 @@ impl<K: Object> Sink for Filler<K> {
         if rewound {
             tracing::warn!(cache = %self.shared.scope, "the server's versions went backwards; listing again");
             // The old position would vouch for writes that the cache has not seen.
-            self.shared.change(|contents| contents.advance(&self.namespace, ""));
+            self.shared.change(|contents| contents.advance(self.namespace.as_deref(), ""));
         }
     }
 
@@ -151,15 +160,12 @@ impl<K: Object> Sink for Filler<K> {
     }
 
     fn list_ended(&mut self, version: &str) {
-        self.listing = None;
+        let rewound = self.listing.take().is_some_and(|listing| listing.rewound);
         self.shared.change(|contents| {
             for key in contents.table.missing_from(self.list, self.namespace.as_deref()) {
                 contents.remove(&key, None);
             }
-            let partition = contents.partitions.as_ref().and_then(|all| all.get(&self.namespace));
-            contents.relists += u64::from(partition.is_some_and(|partition| partition.position.is_some()));
-            contents.advance(&self.namespace, version);
-            contents.check_synced();
+            contents.end_list(self.namespace.as_deref(), version, rewound);
         });
     }
 

@@ -93,6 +93,7 @@ impl<K: Object> Stream for Subscription<K> {
                 Notice::Changed(delta) => self.admit(delta),
                 Notice::Synced => Some(Change::Synced),
                 Notice::Lagged => Some(Change::Lagged),
+                Notice::Listed(_) => None,
             };
             if change.is_some() {
                 return Poll::Ready(change);
@@ -105,8 +106,8 @@ impl<K: Object> Stream for Subscription<K> {
 pub(super) struct Mailbox<K>(Mutex<(Backlog<K>, Option<Waker>)>);
 
 impl<K> Mailbox<K> {
-    pub(super) fn new(limit: usize) -> Self {
-        Self(Mutex::new((Backlog::new(limit), None)))
+    pub(super) fn new(backlog: Backlog<K>) -> Self {
+        Self(Mutex::new((backlog, None)))
     }
 
     pub(super) fn deliver(&self, fill: impl FnOnce(&mut Backlog<K>)) {

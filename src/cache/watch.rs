@@ -59,7 +59,7 @@ impl Scope {
     /// The namespace of each watch that it needs now. `None` is all of them.
     pub(super) fn partitions(&self) -> BTreeSet<Option<String>> {
         match &self.namespaces {
-            Some(namespaces) => namespaces.follow().borrow().iter().cloned().map(Some).collect(),
+            Some(namespaces) => namespaces.names().into_iter().map(Some).collect(),
             None => [None].into(),
         }
     }

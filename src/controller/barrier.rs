@@ -99,6 +99,13 @@ impl Barrier {
         located.map_or(by_itself, |(_, at)| by_itself.max(towards(&at.version, at.present)))
     }
 
+    /// Whether this write is within the cache's sight, later than `from`, and not what the cache holds.
+    pub(super) fn is_unseen(&self, key: &Key, sight: &Sight, cache: &dyn Lookup, from: &str) -> bool {
+        let Effect::Stored { uid, version, labels } = &self.effect else { return false };
+        let is_held = cache.identity(key).is_some_and(|held| held.uid() == uid && held.version() == version);
+        !is_held && !reached(from, version) && cache.covers(key) && sight.labels.matches(Labels(labels))
+    }
+
     /// Takes an answer that the server gave after this write.
     pub(super) fn locate(&mut self, source: SourceId, answer: Located) {
         match self.located.iter_mut().find(|(id, _)| *id == source) {

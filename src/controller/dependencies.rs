@@ -12,8 +12,9 @@ use crate::{
 pub(super) enum Read {
     /// The object is a user of a watch that was started at run time. No change matches this.
     Watch,
-    /// Something was read before the cache could announce changes to it.
-    FirstList,
+    /// Something was read that the cache had not announced: before its first list, or from the server.
+    /// A list can leave out the change that ends such a state.
+    NextList,
     Name(Key),
     List(Arc<Filter>),
 }
@@ -102,8 +103,8 @@ impl Dependencies {
         found
     }
 
-    pub(super) fn awaiting_first_list(&self, source: SourceId) -> Readers {
-        let readers = || self.by_anchor.get(&source)?.get(&Anchor::Nothing)?.get(&Read::FirstList);
+    pub(super) fn awaiting_list(&self, source: SourceId) -> Readers {
+        let readers = || self.by_anchor.get(&source)?.get(&Anchor::Nothing)?.get(&Read::NextList);
         readers().cloned().unwrap_or_default()
     }
 
@@ -148,7 +149,7 @@ impl Read {
     /// Whether an object with this key can be part of the answer.
     pub(super) fn reaches(&self, key: &Key) -> bool {
         match self {
-            Self::Watch | Self::FirstList => false,
+            Self::Watch | Self::NextList => false,
             Self::Name(name) => name == key,
             Self::List(filter) => filter.reaches(key.namespace()),
         }
@@ -163,7 +164,7 @@ impl Read {
 
     fn anchors(&self) -> Vec<Anchor> {
         let filter = match self {
-            Self::Watch | Self::FirstList => return vec![Anchor::Nothing],
+            Self::Watch | Self::NextList => return vec![Anchor::Nothing],
             Self::Name(key) => return vec![Anchor::Name(key.clone())],
             Self::List(filter) => filter,
         };
@@ -198,7 +199,7 @@ impl fmt::Display for Read {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Watch => f.write_str("(keeps its watch running)"),
-            Self::FirstList => f.write_str("(awaits its first list)"),
+            Self::NextList => f.write_str("(its next list)"),
             Self::Name(key) => key.fmt(f),
             Self::List(filter) => filter.fmt(f),
         }

@@ -138,12 +138,11 @@ impl Dispatcher {
                 match event {
                     Event::Changed(change) => state.route(source, &change, now),
                     Event::Lagged => state.wake_all(&Cause::Lagged, now),
+                    Event::Listed(gap) => state.route_gap(source, &gap, now),
                     Event::Synced => {
                         *unsynced -= usize::from(source.declared);
                         state.started = *unsynced == 0;
-                        for key in state.dependencies.awaiting_first_list(source.id) {
-                            state.wake(&key, Lane::Change, Cause::Lagged, now);
-                        }
+                        state.wake_list_readers(source, now);
                     }
                 }
             }

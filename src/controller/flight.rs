@@ -1,7 +1,5 @@
 //! Sends a write so that its reply can prove what it changed, and enters that reply in the ledger.
 
-use std::sync::Arc;
-
 use serde_json::Value;
 use tokio::time::Instant;
 
@@ -10,7 +8,7 @@ use super::{
     barrier::{Barrier, Effect},
     ledger::{Address, Receipt, Transition},
     request::{ATTEMPTS, Verb, Write},
-    source::{PRIMARY, Source, SourceId},
+    source::SourceId,
 };
 use crate::{
     Error, ErrorKind,
@@ -44,15 +42,7 @@ impl Context {
         let address = address(write);
         let mut state = self.controller().state.lock();
         let sources = || state.sources.iter().filter(|source| source.resource == address.0);
-        let could_wake = |source: &Arc<Source>| {
-            source.relates
-                || (source.id == PRIMARY && write.key == *self.key())
-                || state
-                    .dependencies
-                    .of(self.key())
-                    .any(|(id, read)| *id == source.id && read.reaches(&write.key))
-        };
-        if write.uid.is_none() && !sources().any(could_wake) {
+        if write.uid.is_none() && !sources().any(|source| state.could_wake(source, &write.key, self.key())) {
             return None;
         }
         let mut known: Vec<_> = sources().filter_map(|source| source.held(&write.key)).collect();

@@ -59,7 +59,7 @@ pub(super) struct Record {
 #[derive(Default)]
 pub(super) struct Ledger {
     /// Writes with no reply yet. The name is empty where the server is to choose it.
-    flights: Vec<Address>,
+    pub(super) flights: Vec<Address>,
     held: Vec<(Address, Transition, Cause)>,
     pub(super) records: BTreeMap<Address, Record>,
 }
@@ -102,6 +102,11 @@ impl Ledger {
             return Verdict::Hold;
         }
         Verdict::Wake(cause)
+    }
+
+    /// For when the server gives out the same versions again.
+    pub(super) fn forget_proofs(&mut self) {
+        self.records.values_mut().for_each(|record| record.proofs.clear());
     }
 
     pub(super) fn len(&self) -> usize {

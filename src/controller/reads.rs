@@ -55,13 +55,18 @@ impl Context {
     }
 
     /// One object of any kind, straight from the server. It is tracked only if the kind is declared,
-    /// in any form: a watch of its metadata is enough.
+    /// in any form: a watch of its metadata is enough. A relist of that kind then runs this object again,
+    /// as the cache may never have held what was fetched.
     pub async fn fetch<T: Object>(&self, key: impl Into<Key>) -> Result<Option<T>, Error> {
         let kind = self.kind::<T>()?;
         let key = self.qualify(&kind, key.into())?;
         for source in self.sources().filter(|source| source.cache.scope().kind.same_resource(&kind)) {
             let mut state = self.controller().state.lock();
-            source.cache.look(&mut |cache| self.track(&mut state, &source, Read::Name(key.clone()), cache));
+            source.cache.look(&mut |cache| {
+                for read in [Read::Name(key.clone()), Read::NextList] {
+                    self.track(&mut state, &source, read, cache);
+                }
+            });
         }
         match self.get_uncached(&kind, &key).await {
             Err(error) if error.is_absent() => Ok(None),
@@ -140,7 +145,7 @@ impl Context {
 
     fn track(&self, state: &mut State, source: &Source, read: Read, cache: &dyn Lookup) {
         if state.served(self.key(), self.incarnation()).is_some() {
-            let read = if cache.is_synced() { read } else { Read::FirstList };
+            let read = if cache.is_synced() { read } else { Read::NextList };
             state.dependencies.record(self.key(), source.id, read, cache.sequence());
         }
     }

@@ -5,13 +5,14 @@ use std::collections::BTreeMap;
 use tokio::time::Instant;
 
 use super::{
+    barrier::Progress,
     cause::{Cause, Relation},
-    ledger::{Transition, Verdict},
+    ledger::{Address, Ledger, Transition, Verdict},
     queue::Lane,
     source::{Observed, PRIMARY, Source},
     state::State,
 };
-use crate::Key;
+use crate::{Key, cache::Gap};
 
 impl State {
     pub(super) fn route(&mut self, source: &Source, change: &Observed, now: Instant) {
@@ -61,6 +62,50 @@ impl State {
             };
             self.carry_out(&key, verdict, now);
         }
+    }
+
+    /// A list may hide that an own write was undone. A child that was created and then deleted within
+    /// its gap makes no change at all, so the writer has to be found from its ledger.
+    pub(super) fn route_gap(&mut self, source: &Source, gap: &Gap, now: Instant) {
+        if gap.rewound {
+            let served = self.objects.values_mut().filter_map(|slot| slot.served.as_mut());
+            served.for_each(|served| served.ledger.forget_proofs());
+            return self.wake_all(&Cause::Lagged, now);
+        }
+        let is_concerned = |writer: &Key, ledger: &Ledger| {
+            let matters = |(resource, key): &Address| {
+                *resource == source.resource
+                    && (gap.namespace.is_none() || gap.namespace.as_deref() == key.namespace())
+                    && self.could_wake(source, key, writer)
+            };
+            let passed_over = |barrier, key| {
+                source.progress(barrier, key) == Progress::Passed
+                    && source.has_not_seen(barrier, key, Some(&gap.from))
+            };
+            let mut records = ledger.records.iter().filter(|(address, _)| matters(address));
+            ledger.flights.iter().any(matters)
+                || records.any(|((_, key), record)| record.barriers.iter().any(|one| passed_over(one, key)))
+        };
+        let concerned = self.objects.iter().filter(|(writer, slot)| {
+            slot.served.as_ref().is_some_and(|served| is_concerned(writer, &served.ledger))
+        });
+        for writer in Vec::from_iter(concerned.map(|(writer, _)| writer.clone())) {
+            self.wake(&writer, Lane::Change, Cause::Lagged, now);
+        }
+        self.wake_list_readers(source, now);
+    }
+
+    pub(super) fn wake_list_readers(&mut self, source: &Source, now: Instant) {
+        for key in self.dependencies.awaiting_list(source.id) {
+            self.wake(&key, Lane::Change, Cause::Lagged, now);
+        }
+    }
+
+    /// Whether a change to `changed` in this source might wake `object`.
+    pub(super) fn could_wake(&self, source: &Source, changed: &Key, object: &Key) -> bool {
+        source.relates
+            || (source.id == PRIMARY && changed == object)
+            || self.dependencies.of(object).any(|(id, read)| *id == source.id && read.reaches(changed))
     }
 
     pub(super) fn carry_out(&mut self, key: &Key, verdict: Verdict, now: Instant) {

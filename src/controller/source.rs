@@ -11,7 +11,7 @@ use std::{
 use super::barrier::{Barrier, Progress, Sight};
 use crate::{
     Cache, Cached, Key, Object, Predicate,
-    cache::{AnyCache, Delta, Feed, Notice},
+    cache::{AnyCache, Delta, Feed, Gap, Notice},
     store::Identified,
     wire::{Kind, Selector},
 };
@@ -58,7 +58,7 @@ impl<T: Object> AnyDeclared for Declared<T> {
             sight,
             declared: !roles.is_empty(),
             relates: roles.iter().any(|(role, _)| matches!(role, Role::Owned | Role::Mapped(_))),
-            events: Box::new(Typed { feed: cache.feed(), roles, primary }),
+            events: Box::new(Typed { feed: cache.feed(true), roles, primary }),
             cache: erased,
         }
     }
@@ -84,6 +84,16 @@ impl Source {
         progress
     }
 
+    /// See [`Barrier::is_unseen`]. Without `from`, it is the position of the cache's watch.
+    pub(super) fn has_not_seen(&self, barrier: &Barrier, key: &Key, from: Option<&str>) -> bool {
+        let mut unseen = false;
+        self.cache.look(&mut |cache| {
+            let from = from.or_else(|| cache.position(key)).unwrap_or_default();
+            unseen = barrier.is_unseen(key, &self.sight, cache, from);
+        });
+        unseen
+    }
+
     /// The UID and version that the cache holds under this key.
     pub(super) fn held(&self, key: &Key) -> Option<(String, String)> {
         let mut held = None;
@@ -104,6 +114,7 @@ pub(super) enum Event {
     Changed(Box<Observed>),
     Synced,
     Lagged,
+    Listed(Gap),
 }
 
 pub(super) struct Observed {
@@ -132,6 +143,7 @@ impl<T: Object> Events for Typed<T> {
             Notice::Changed(delta) => Event::Changed(Box::new(self.observe(&delta, resolve))),
             Notice::Synced => Event::Synced,
             Notice::Lagged => Event::Lagged,
+            Notice::Listed(gap) => Event::Listed(gap),
         })
     }
 

@@ -215,7 +215,10 @@ fn prune(ledger: &mut Ledger, sources: &[Arc<Source>], caches: &Caches, now: Ins
             (!old && unfollowed.contains(resource))
                 || sources.iter().filter(|source| source.resource == *resource).any(|source| {
                     match source.progress(barrier, key) {
-                        Progress::Passed => !old && !source.events.is_drained(),
+                        // A list that is under way may have passed over it, which is judged at its end.
+                        Progress::Passed => {
+                            !old && (source.has_not_seen(barrier, key, None) || !source.events.is_drained())
+                        }
                         Progress::Clear | Progress::Unknown => !old,
                         Progress::Behind => true,
                     }

@@ -163,7 +163,7 @@ impl CacheReport {
         let undecodable = health.undecodable.iter().map(ToString::to_string);
         Self {
             name: health.name,
-            namespaces: namespaces.map(|names| names.follow().borrow().iter().cloned().collect()),
+            namespaces: namespaces.map(|names| names.names().into_iter().collect()),
             synced: health.synced,
             connection: format!("{:?}", health.connection).to_lowercase(),
             seconds_since_contact: health.since_contact.map(|since| since.as_secs_f64()),

@@ -3,6 +3,7 @@
 mod caches;
 mod finalizers;
 mod fixtures;
+mod gaps;
 mod indirect_reads;
 mod outages;
 mod predicates;

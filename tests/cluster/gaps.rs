@@ -1,0 +1,82 @@
+//! What a run wrote or fetched during an outage, and somebody undid before the relist could show it.
+
+use std::{future::ready, sync::Arc};
+
+use k8s_openapi::api::core::v1::ConfigMap;
+use kubeloop::Context;
+use kubeloop_testkit::eventually;
+use serde_json::json;
+use tokio::sync::Semaphore;
+
+use crate::{
+    fixtures::*,
+    support::*,
+    writes::{FINE, script},
+};
+
+/// Plays `before`, the first run's `work` and `after` within one gap, and gives the number of runs.
+async fn runs_around_a_gap<F>(
+    world: &World,
+    before: impl Future,
+    work: impl Fn(Context) -> F + Copy + Send + Sync + 'static,
+    after: impl Future,
+) -> usize
+where
+    F: Future<Output = anyhow::Result<()>> + Send + 'static,
+{
+    let gate = Arc::new(Semaphore::new(0));
+    let gated = move |_, cx, gate: Arc<Semaphore>| async move {
+        drop(gate.acquire().await);
+        work(cx).await
+    };
+    let (mut operator, ran) = script(world, with(&gate, gated)).await;
+    let watching = || {
+        let report = operator.monitor().report();
+        report["caches"].as_array().unwrap().iter().all(|cache| cache["connection"] == "watching")
+    };
+    eventually("the run", || ready(ran.count("run") == 1 && watching())).await;
+    let gap = world.proxy.gap();
+    before.await;
+    gate.add_permits(1);
+    eventually("the work", || ready(ran.count(FINE) == 1)).await;
+    after.await;
+    gap.expire().await;
+    operator.idle().await;
+    ran.count("run")
+}
+
+async fn apply_child(cx: Context) -> anyhow::Result<()> {
+    Ok(drop(cx.apply_owned(config_map("child", 1)).await?))
+}
+
+#[tokio::test]
+async fn a_child_that_was_created_and_left_alone_causes_no_run() {
+    let world = World::new().await;
+    assert_eq!(runs_around_a_gap(&world, ready(()), apply_child, ready(())).await, 1);
+}
+
+#[tokio::test]
+async fn a_child_that_was_created_and_deleted_runs_its_owner() {
+    let world = World::new().await;
+    let delete = world.delete::<ConfigMap>("child");
+    assert_eq!(runs_around_a_gap(&world, ready(()), apply_child, delete).await, 2);
+}
+
+#[tokio::test]
+async fn a_child_that_was_adopted_and_orphaned_runs_its_owner() {
+    let world = World::new().await;
+    world.config_map("child", "1").await;
+    let orphan = world.merge::<ConfigMap>("child", json!({"metadata": {"ownerReferences": null}}));
+    assert_eq!(runs_around_a_gap(&world, ready(()), apply_child, orphan).await, 2);
+}
+
+#[tokio::test]
+async fn an_object_that_came_was_fetched_and_went_runs_its_reader() {
+    let world = World::new().await;
+    let fetch = |cx: Context| async move {
+        assert!(cx.fetch::<ConfigMap>("guest").await?.is_some());
+        Ok(())
+    };
+    let (come, go) = (world.config_map("guest", "1"), world.delete::<ConfigMap>("guest"));
+    assert_eq!(runs_around_a_gap(&world, come, fetch, go).await, 2);
+}
