@@ -147,6 +147,8 @@ impl History {
             }
             world.note(format_args!("fault: restored from a backup, at version {}", state.server.version));
             state.restored = true;
+            // No restore is so quick that a request which was on its way gets through.
+            state.gap_ends = Instant::now() + Duration::from_millis(100);
             state.faults += 1;
         }
         world.cut_watches();

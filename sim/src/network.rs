@@ -100,6 +100,7 @@ async fn abandon<T>(world: Arc<World>, request: Request, crashes: bool) -> io::R
             let world = world.clone();
             tokio::spawn(async move {
                 sleep(lateness()).await;
+                world.state().late_write = true;
                 world.serve(&request, true);
             });
         }

@@ -104,7 +104,10 @@ fn check_widget(
     for read in &last.reads {
         check_last_read(&state.server, last, read)?;
     }
-    for (address, pointer, wished) in &last.wishes {
+    // The generation predicate drops what others write to the status.
+    let is_excused =
+        |kind| kind == Kind::Widget && state.late_write && world.plan.has(Feature::WidgetPredicate);
+    for (address, pointer, wished) in last.wishes.iter().filter(|((kind, _), ..)| !is_excused(*kind)) {
         let actual =
             state.server.objects.get(address).and_then(|object| object.value.pointer(pointer)?.as_str());
         require!(

@@ -37,6 +37,8 @@ pub(crate) struct State {
     /// Raising it cuts every open watch.
     pub(crate) cuts: u32,
     pub(crate) restored: bool,
+    /// A write has landed after its sender gave up on it, and so as if it were somebody else's.
+    pub(crate) late_write: bool,
     /// The namespaces that the operator covers.
     pub(crate) namespaces: Vec<&'static str>,
     pub(crate) open_watches: BTreeMap<Selection, usize>,
@@ -54,6 +56,7 @@ impl World {
             gap_ends: Instant::now(),
             cuts: 0,
             restored: false,
+            late_write: false,
             namespaces: NAMESPACES.into(),
             open_watches: BTreeMap::new(),
             requests: 0,

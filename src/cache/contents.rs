@@ -12,7 +12,7 @@ use super::{Connection, Delta, Gap, Health, health::Link, subscription::Mailbox}
 use crate::{
     Cached, Error, ErrorKind, Key, Object,
     store::{Filter, Identity, Table},
-    wire::{Kind, version::reached},
+    wire::Kind,
 };
 
 /// No namespace has this name.
@@ -116,14 +116,15 @@ impl<K: Object> Contents<K> {
         partitions.get(ALL).or_else(|| partitions.get(namespace?))
     }
 
-    /// Stores an object. One that had its name under another UID is deleted first.
-    pub(super) fn put(&mut self, object: Cached<K>, list: u32) {
+    /// Stores an object. One that had its name under another UID is deleted first. An update that is
+    /// `listed` may stand for any number of changes.
+    pub(super) fn put(&mut self, object: Cached<K>, list: u32, listed: bool) {
         let mut before = self.table.get(object.key()).cloned();
         if before.take_if(|before| before.uid() != object.uid()).is_some() {
             self.remove(object.key(), None);
         }
         self.table.insert(&object, list);
-        self.announce(before, object, None);
+        self.announce(before, object, None, listed);
     }
 
     /// Deletes an object. `last` is its final version, if the server announced the delete.
@@ -131,15 +132,12 @@ impl<K: Object> Contents<K> {
         let Some(before) = self.table.remove(key) else { return };
         let last = last.filter(|last| last.uid() == before.uid());
         let observed = last.is_some();
-        self.announce(Some(before.clone()), last.unwrap_or(before), Some(observed));
+        self.announce(Some(before.clone()), last.unwrap_or(before), Some(observed), false);
     }
 
-    fn announce(&mut self, before: Option<Cached<K>>, latest: Cached<K>, gone: Option<bool>) {
+    fn announce(&mut self, before: Option<Cached<K>>, latest: Cached<K>, gone: Option<bool>, merged: bool) {
         self.sequence += 1;
         if self.synced {
-            // Only a restore from a backup takes an object back, and what it undid is unknown.
-            let merged =
-                gone.is_none() && before.as_ref().is_some_and(|old| reached(old.version(), latest.version()));
             let delta = Delta { before, latest, gone, merged, sequence: self.sequence };
             self.mailboxes.retain(|mailbox| {
                 mailbox

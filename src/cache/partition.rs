@@ -147,7 +147,7 @@ impl<K: Object> Sink for Filler<K> {
             .then(|| self.intake.entry(key.clone(), incoming, previous.as_ref()))
             .filter(|object| !same.is_some_and(|same| same.same_content(object)));
         self.apply(&header.version, |contents| match changed {
-            Some(object) => contents.put(object, list),
+            Some(object) => contents.put(object, list, self.listing.is_some()),
             None => contents.table.confirm(&key, list),
         });
     }

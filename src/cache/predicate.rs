@@ -2,7 +2,7 @@
 //!
 //! A predicate compares an object's old version with its new one and keeps no state. Whatever it
 //! says, these always pass: an add, a delete, the start of a deletion, and an update that was merged
-//! from several or that cannot be judged because a version does not decode.
+//! from several, that comes from a relist, or that cannot be judged because a version does not decode.
 //!
 //! ```
 //! # use k8s_openapi::api::apps::v1::Deployment;

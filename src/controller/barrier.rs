@@ -29,6 +29,8 @@ pub(super) struct Barrier {
     pub(super) id: u64,
     pub(super) effect: Effect,
     pub(super) made: Instant,
+    /// The version of the own write before this one.
+    previous: Option<String>,
     /// What the server said later, to caches that could not tell by themselves.
     located: Vec<(SourceId, Located)>,
 }
@@ -55,12 +57,21 @@ pub(super) enum Progress {
 
 impl Barrier {
     pub(super) fn new(id: u64, effect: Effect, made: Instant) -> Self {
-        Self { id, effect, made, located: Vec::new() }
+        Self { id, effect, made, previous: None, located: Vec::new() }
     }
 
-    pub(super) fn supersedes(&self, earlier: &Self) -> bool {
-        matches!((&self.effect, &earlier.effect),
-            (Effect::Stored { version, .. }, Effect::Stored { version: before, .. }) if reached(version, before))
+    /// Takes the place of an earlier barrier for the same object, if it can.
+    pub(super) fn absorb(&mut self, earlier: &Self) -> bool {
+        let (Effect::Stored { version, .. }, Effect::Stored { version: before, .. }) =
+            (&self.effect, &earlier.effect)
+        else {
+            return false;
+        };
+        let is_later = reached(version, before);
+        if is_later {
+            self.previous = if version == before { earlier.previous.clone() } else { Some(before.clone()) };
+        }
+        is_later
     }
 
     pub(super) fn progress(
@@ -99,11 +110,15 @@ impl Barrier {
         located.map_or(by_itself, |(_, at)| by_itself.max(towards(&at.version, at.present)))
     }
 
-    /// Whether this write is within the cache's sight, later than `from`, and not what the cache holds.
+    /// Whether this write, or the one before it, is later than `from` and not what the cache holds, though
+    /// it is within the cache's sight.
     pub(super) fn is_unseen(&self, key: &Key, sight: &Sight, cache: &dyn Lookup, from: &str) -> bool {
         let Effect::Stored { uid, version, labels } = &self.effect else { return false };
         let is_held = cache.identity(key).is_some_and(|held| held.uid() == uid && held.version() == version);
-        !is_held && !reached(from, version) && cache.covers(key) && sight.labels.matches(Labels(labels))
+        let missed = |version: &String| !reached(from, version);
+        ((!is_held && missed(version)) || self.previous.as_ref().is_some_and(missed))
+            && cache.covers(key)
+            && sight.labels.matches(Labels(labels))
     }
 
     /// Takes an answer that the server gave after this write.

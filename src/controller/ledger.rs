@@ -80,8 +80,8 @@ impl Ledger {
             if record.proofs.len() > PROOF_LIMIT {
                 record.proofs.pop_front();
             }
-            if let Some(barrier) = barrier {
-                record.barriers.retain(|earlier| !barrier.supersedes(earlier));
+            if let Some(mut barrier) = barrier {
+                record.barriers.retain(|earlier| !barrier.absorb(earlier));
                 record.barriers.push(barrier);
             }
         }

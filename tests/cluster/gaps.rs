@@ -3,7 +3,11 @@
 use std::{future::ready, sync::Arc};
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use kubeloop::Context;
+use kube::{
+    Api,
+    api::{Patch, PatchParams},
+};
+use kubeloop::{Change, Context, predicate};
 use kubeloop_testkit::eventually;
 use serde_json::json;
 use tokio::sync::Semaphore;
@@ -79,4 +83,32 @@ async fn an_object_that_came_was_fetched_and_went_runs_its_reader() {
     };
     let (come, go) = (world.config_map("guest", "1"), world.delete::<ConfigMap>("guest"));
     assert_eq!(runs_around_a_gap(&world, come, fetch, go).await, 2);
+}
+
+#[tokio::test]
+async fn a_later_own_write_does_not_hide_that_a_child_was_orphaned() {
+    let world = World::new().await;
+    world.config_map("child", "1").await;
+    let adopt_and_touch = |cx: Context| async move {
+        apply_child(cx.clone()).await?;
+        let maps = Api::<ConfigMap>::namespaced(cx.client().clone(), cx.key().namespace().unwrap());
+        let orphan = Patch::Merge(json!({"metadata": {"ownerReferences": null}}));
+        maps.patch("child", &PatchParams::default(), &orphan).await?;
+        Ok(drop(cx.patch::<ConfigMap>("child", &Patch::Merge(json!({"data": {"other": "1"}}))).await?))
+    };
+    assert_eq!(runs_around_a_gap(&world, ready(()), adopt_and_touch, ready(())).await, 2);
+}
+
+#[tokio::test]
+async fn no_predicate_drops_an_update_from_a_relist() {
+    let world = World::new().await;
+    world.config_map("a", "1").await;
+    let mut changes = synced(&world, world.watch::<ConfigMap>()).await.subscribe().when(predicate::labels());
+    until(&mut changes, "synced").await;
+    let gap = world.proxy.gap();
+    for label in [json!("on"), json!(null)] {
+        world.merge::<ConfigMap>("a", json!({"metadata": {"labels": {"flag": label}}})).await;
+    }
+    gap.expire().await;
+    assert!(matches!(next(&mut changes).await, Change::Updated { .. }));
 }
