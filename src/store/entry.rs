@@ -75,6 +75,7 @@ pub(super) struct Entry<K> {
 
 pub(super) enum Decoded<K> {
     No,
+    Evicted,
     Yes { object: Arc<K>, read_again: bool },
     Failed(Error),
 }
@@ -158,12 +159,13 @@ impl<K: Object> Cached<K> {
                 Ok(object.clone())
             }
             Decoded::Failed(error) => Err(error.clone()),
-            Decoded::No => {
+            Decoded::No | Decoded::Evicted => {
+                let is_return = matches!(*decoded, Decoded::Evicted);
                 // The lock is held meanwhile, so that a second reader waits instead of decoding too.
                 let result = self.decode_anew();
                 *decoded = Decoded::from(result.clone());
                 drop(decoded);
-                self.0.shelf.record(&self.0, result.as_ref().err());
+                self.0.shelf.record(&self.0, result.as_ref().err(), is_return);
                 result
             }
         }

@@ -185,7 +185,8 @@ impl<K: Object> Intake<K> {
 const KEPT_SCRATCH: usize = 256 << 10;
 
 fn family(header: &Header<'_>) -> u64 {
-    let likeness = if header.generate_name.is_empty() { &*header.labels } else { &header.generate_name };
+    let signs = [header.generate_name.as_bytes(), header.owners, header.labels.as_bytes()];
+    let likeness = signs.into_iter().find(|sign| !sign.is_empty());
     foldhash::fast::FixedState::default().hash_one((&header.namespace, likeness))
 }
 
@@ -194,10 +195,10 @@ impl<K: Object> Cached<K> {
     /// clears the failure of the version before.
     pub(super) fn account(&self) {
         let failure = match &*self.0.decoded.lock() {
-            Decoded::No => return,
+            Decoded::No | Decoded::Evicted => return,
             Decoded::Yes { .. } => None,
             Decoded::Failed(error) => Some(error.clone()),
         };
-        self.0.shelf.record(&self.0, failure.as_ref());
+        self.0.shelf.record(&self.0, failure.as_ref(), false);
     }
 }

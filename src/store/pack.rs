@@ -1,6 +1,6 @@
 //! Compresses each object against a similar one, its base.
 //!
-//! Objects that share a name prefix or a set of labels are a family. A family is packed against the
+//! Objects that share a name prefix, an owner or a set of labels are a family. It is packed against the
 //! base that all others share until that has cost more than a base of its own would. Any base is
 //! renewed after enough use, so packing follows the data as it changes. Only the packed objects
 //! own a base, so it is freed with the last of them.

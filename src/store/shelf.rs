@@ -23,17 +23,27 @@ pub(crate) struct Shelf<K> {
     failures: Mutex<BTreeMap<Key, Error>>,
 }
 
-/// Evicts the oldest object that was not read again, so that one pass over everything leaves the
-/// hot set in place.
+/// Newcomers get this part of a full budget.
+const TRIAL_SHARE: usize = 32;
+
+/// Once the budget is full, an object is on trial in a short queue, and stays only if it is read again
+/// there or has been decoded before. So one pass over everything leaves the hot set in place, and keeps
+/// reusing a little memory that is still in the processor's cache.
 struct Clock<K> {
+    trial: Ring<K>,
+    /// The oldest that was not read again goes first.
+    kept: Ring<K>,
+    budget: usize,
+}
+
+struct Ring<K> {
     entries: VecDeque<(Weak<Entry<K>>, usize)>,
     used: usize,
-    budget: usize,
 }
 
 impl<K> Shelf<K> {
     pub(crate) fn new(kind: Arc<Kind>, decoder: Decoder) -> Self {
-        let clock = Mutex::new(Clock { entries: VecDeque::new(), used: 0, budget: 0 });
+        let clock = Mutex::new(Clock { trial: Ring::new(), kept: Ring::new(), budget: 0 });
         Self { kind, decoder, clock, failures: Mutex::default() }
     }
 
@@ -56,11 +66,12 @@ impl<K> Shelf<K> {
 }
 
 impl<K: Object> Shelf<K> {
-    /// Takes note of an entry that has just been decoded, or has failed to be.
-    pub(super) fn record(&self, entry: &Arc<Entry<K>>, failure: Option<&Error>) {
+    /// Takes note of an entry that has just been decoded, or has failed to be. It `is_return` if it
+    /// was decoded before.
+    pub(super) fn record(&self, entry: &Arc<Entry<K>>, failure: Option<&Error>, is_return: bool) {
         let Some(error) = failure else {
             let cost = size_of::<K>() + entry.packed.unpacked_length() * DECODED_GROWTH;
-            return self.clock.lock().admit(Arc::downgrade(entry), cost);
+            return self.clock.lock().admit(Arc::downgrade(entry), cost, is_return);
         };
         let mut failures = self.failures.lock();
         if !entry.retired.load(Ordering::Relaxed) {
@@ -71,27 +82,63 @@ impl<K: Object> Shelf<K> {
 }
 
 impl<K> Clock<K> {
-    fn admit(&mut self, entry: Weak<Entry<K>>, cost: usize) {
+    fn admit(&mut self, entry: Weak<Entry<K>>, cost: usize, is_return: bool) {
+        let trial_budget = self.budget / TRIAL_SHARE;
+        let kept_budget = self.budget - trial_budget;
+        if is_return || self.kept.used + cost <= kept_budget {
+            self.kept.push(entry, cost);
+        } else {
+            self.trial.push(entry, cost);
+        }
+        // The newest stays whatever its size, for the other subscribers that are about to read it.
+        let least = usize::from(cost <= self.budget);
+        while self.trial.used > trial_budget
+            && self.trial.entries.len() > least
+            && let Some((entry, cost)) = self.trial.pop()
+        {
+            if !evict(&entry, true) {
+                self.kept.push(entry, cost);
+            }
+        }
+        // Readers may mark entries as fast as this clears the marks, so each gets one second chance.
+        let mut chances = self.kept.entries.len();
+        while self.kept.used + self.trial.used > self.budget
+            && let Some((entry, cost)) = self.kept.pop()
+        {
+            if !evict(&entry, chances > 0) {
+                chances -= 1;
+                self.kept.push(entry, cost);
+            }
+        }
+    }
+}
+
+/// Frees a decoded object, unless it `may_stay` and has been read since the last time.
+fn evict<K>(entry: &Weak<Entry<K>>, may_stay: bool) -> bool {
+    let Some(entry) = entry.upgrade() else { return true };
+    let mut decoded = entry.decoded.lock();
+    if let Decoded::Yes { read_again: read_again @ true, .. } = &mut *decoded
+        && may_stay
+        && !entry.retired.load(Ordering::Relaxed)
+    {
+        *read_again = false;
+        return false;
+    }
+    *decoded = Decoded::Evicted;
+    true
+}
+
+impl<K> Ring<K> {
+    fn new() -> Self {
+        Self { entries: VecDeque::new(), used: 0 }
+    }
+
+    fn push(&mut self, entry: Weak<Entry<K>>, cost: usize) {
         self.entries.push_back((entry, cost));
         self.used += cost;
-        // Readers may mark entries as fast as this clears the marks, so each gets one second chance.
-        let mut chances = self.entries.len();
-        while self.used > self.budget
-            && let Some((weak, cost)) = self.entries.pop_front()
-        {
-            if let Some(entry) = weak.upgrade() {
-                let mut decoded = entry.decoded.lock();
-                if let Decoded::Yes { read_again: read_again @ true, .. } = &mut *decoded
-                    && chances > 0
-                    && !entry.retired.load(Ordering::Relaxed)
-                {
-                    (*read_again, chances) = (false, chances - 1);
-                    self.entries.push_back((weak, cost));
-                    continue;
-                }
-                *decoded = Decoded::No;
-            }
-            self.used -= cost;
-        }
+    }
+
+    fn pop(&mut self) -> Option<(Weak<Entry<K>>, usize)> {
+        self.entries.pop_front().inspect(|(_, cost)| self.used -= cost)
     }
 }

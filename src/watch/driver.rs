@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::{
     Target,
     machine::{Ended, Machine, Step},
+    pace::Pace,
     target::OWED_PATIENCE,
 };
 use crate::{
@@ -149,10 +150,11 @@ impl Driver<'_> {
         } else {
             self.sink.watching();
         }
-        let (mut events, mut last_event) = (Events::new(encoding), None);
+        let (mut events, mut last_event, mut pace) = (Events::new(encoding), None, Pace::default());
         loop {
             let owed = events.is_partial() || self.machine.version().is_none();
             let patience = if owed { OWED_PATIENCE } else { IDLE_PATIENCE };
+            let asked = Instant::now();
             let chunk = match timeout(patience, response.chunk()).await {
                 Ok(chunk) => chunk?,
                 // Nothing ends a streaming list's long term in time, so silence is how it normally ends.
@@ -172,6 +174,7 @@ impl Driver<'_> {
                 self.sink.contact();
                 return Ok(Ended::Watch { full_term: started.elapsed().as_secs() + 1 >= term });
             };
+            let waited = asked.elapsed();
             events.push(&chunk);
             while let Some(event) = events.read().map_err(|why| call.malformed(why))? {
                 last_event = Some(Instant::now());
@@ -180,6 +183,11 @@ impl Driver<'_> {
             }
             if last_event.unwrap_or(started).elapsed() > TRICKLE_LIMIT {
                 return Err(call.malformed(Malformed::Overdue));
+            }
+            if self.machine.version().is_none()
+                && let Some(rest) = pace.rest(chunk.len(), waited, started.elapsed())
+            {
+                sleep(rest).await;
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod driver;
 mod machine;
+mod pace;
 mod target;
 
 pub(crate) use driver::{Incoming, Sink, follow};

@@ -21,6 +21,8 @@ pub(crate) struct Header<'a> {
     pub(crate) deleting: bool,
     /// In the form that [`Labels`](super::Labels) reads.
     pub(crate) labels: String,
+    /// The owner references, or in protobuf the last, still encoded.
+    pub(crate) owners: &'a [u8],
     managed_fields: Range<usize>,
     /// In protobuf: where the `metadata` field starts, and where its payload lies.
     metadata: Option<(usize, Range<usize>)>,
@@ -76,6 +78,7 @@ impl<'a> Header<'a> {
                 br#""resourceVersion""# => header.version = json::text(value),
                 br#""generation""# => header.generation = serde_json::from_slice(value).unwrap_or(0),
                 br#""deletionTimestamp""# => header.deleting = value != b"null",
+                br#""ownerReferences""# => header.owners = value,
                 br#""labels""# if value.starts_with(b"{") => {
                     let mut labels = Members::new(value)?;
                     while let Some(name) = labels.key()? {
@@ -122,6 +125,7 @@ impl<'a> Header<'a> {
                     let part = |number| Fields::new(pair).find(number).map(Option::unwrap_or_default);
                     header.push_label(text(part(1)?), text(part(2)?));
                 }
+                Some((13, Value::Bytes(owner))) => header.owners = owner,
                 Some((17, _)) => {
                     let run = &header.managed_fields;
                     let run_start = if run.end == start { run.start } else { start };
