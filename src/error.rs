@@ -4,6 +4,9 @@ use std::{fmt, sync::Arc, time::Duration};
 
 use kube::core::Status;
 
+/// Any error of the user's.
+pub(crate) type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
 /// What went wrong, in words that name the object or kind concerned and, where there is one, the fix.
 ///
 /// An error never holds a value from a Secret.

@@ -41,7 +41,7 @@ async fn main() -> Result<()> {
     manager.metrics().register(Box::new(phases.clone()))?;
     manager.metrics().register(Box::new(restarts.clone()))?;
 
-    let pods = manager.caches().get(Watch::<Pod>::all().index("node", node));
+    let pods = manager.caches().share(Watch::<Pod>::all().index("node", node));
     let rephased = pods.subscribe().when(predicate::projection(phase));
     let restarted = pods.subscribe().when(predicate::projection(restart_count));
     manager.task("nodes", |stop| count_by_node(pods, by_node, stop));
@@ -55,7 +55,7 @@ async fn main() -> Result<()> {
     });
     manager.task("restarts", |stop| {
         compare(restarted, stop, move |old, new| {
-            restarts.inc_by(restart_count(new).saturating_sub(restart_count(old)))
+            restarts.inc_by(restart_count(new).saturating_sub(restart_count(old)));
         })
     });
 
@@ -67,7 +67,7 @@ async fn main() -> Result<()> {
 async fn compare(changes: Subscription<Pod>, stop: Stop, observe: impl Fn(&Pod, &Pod)) -> Result<()> {
     let mut changes = std::pin::pin!(changes.take_until(stop.requested()));
     while let Some(change) = changes.next().await {
-        if let Change::Updated { old, new } = change
+        if let Change::Updated { old, new, .. } = change
             && let (Ok(old), Ok(new)) = (old.decode(), new.decode())
         {
             observe(&old, &new);

@@ -36,7 +36,7 @@ async fn main() -> Result<()> {
     operator::declare(&mut manager)?;
     match command {
         Command::Rbac => {
-            write!(std::io::stdout(), "{}", serde_saphyr::to_string(&manager.cluster_role("mirror"))?)?
+            write!(std::io::stdout(), "{}", serde_saphyr::to_string(&manager.cluster_role("mirror"))?)?;
         }
         Command::Run => {
             logging::init("info");

@@ -30,7 +30,6 @@ const BACKLOG: usize = 256;
 /// It connects as kubectl does, by KUBECONFIG or from inside a cluster, and outlasts outages.
 #[derive(Parser)]
 #[command(name = "tail", args_override_self = true)]
-#[expect(clippy::doc_markdown, reason = "this is the text of --help")]
 struct Arguments {
     /// As for kubectl: configmaps, cm, Deployment, websites.example.com, deployments.v1.apps
     resource: String,
@@ -129,7 +128,7 @@ impl<'a> Line<'a> {
     fn of(change: &'a Change<DynamicObject>, values: Values) -> Option<Self> {
         let (change, object, diff) = match change {
             Change::Added(object) => ("added", Some(object), None),
-            Change::Updated { old, new } => ("updated", Some(new), Some(compare(old, new, values))),
+            Change::Updated { old, new, .. } => ("updated", Some(new), Some(compare(old, new, values))),
             Change::Deleted { object, .. } => ("deleted", Some(object), None),
             Change::Synced => ("synced", None, None),
             Change::Lagged => ("lagged", None, None),
@@ -139,7 +138,7 @@ impl<'a> Line<'a> {
             namespace: object.key().namespace(),
             name: object.key().name(),
             uid: object.uid(),
-            resource_version: object.version(),
+            resource_version: object.resource_version(),
         });
         Some(Self { change, object, diff })
     }

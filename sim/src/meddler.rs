@@ -59,7 +59,7 @@ fn widget(world: &World) {
         }),
         3 => edit_finalizers(world, &address, Vec::clear),
         4 | 5 if world.plan.has(Feature::Undecodable) => {
-            patch(world, &address, json!({"spec": {"parts": "two"}}))
+            patch(world, &address, json!({"spec": {"parts": "two"}}));
         }
         _ => {
             let field = pick(&["source", "tier", "parts", "pool"]);

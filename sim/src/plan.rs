@@ -68,6 +68,7 @@ pub(crate) struct Plan {
 
 impl Plan {
     pub(crate) fn draw() -> Self {
+        #[allow(clippy::enum_glob_use, reason = "this names every variant")]
         use Feature::*;
         let often =
             [ReadsName, OwnsParts, CountsRuns, AppliesStatus, Finalizer, WidgetPredicate, PartPredicate];

@@ -44,9 +44,9 @@ impl Process {
         let caches = manager.caches();
         let shared = Arc::new(Shared {
             world: world.clone(),
-            widgets: caches.get(watch(plan)),
-            parts: caches.get(watch(plan)),
-            configs: caches.get(watch(plan).index("target", |config| entry(config, "target"))),
+            widgets: caches.share(watch(plan)),
+            parts: caches.share(watch(plan)),
+            configs: caches.share(watch(plan).index("target", |config| entry(config, "target"))),
         });
         declare_builder(&mut manager, &shared);
         if plan.has(Feature::Mirror) {

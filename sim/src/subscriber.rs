@@ -52,7 +52,7 @@ impl Subscriber {
 /// An object that does not decode has no content.
 pub(crate) fn seen<K: Simulated>(object: &Cached<K>) -> Seen {
     let content = object.decode().map(|object| object.content()).unwrap_or_default();
-    Seen { uid: object.uid().into(), version: object.version().parse().unwrap_or(0), content }
+    Seen { uid: object.uid().into(), version: object.resource_version().parse().unwrap_or(0), content }
 }
 
 impl Fold {
@@ -67,7 +67,7 @@ impl Fold {
                 let known = self.believed.answer.insert(object.key().clone(), seen(object));
                 require!(known.is_none(), "guarantee 7: {change:?} to a subscriber that has {known:?}");
             }
-            Change::Updated { old, new } => {
+            Change::Updated { old, new, .. } => {
                 let (key, old, new) = (new.key(), seen(old), seen(new));
                 let known = self.believed.answer.insert(key.clone(), new.clone());
                 require!(
@@ -77,7 +77,7 @@ impl Fold {
                 require!(old.uid == new.uid, "guarantee 4: {change:?} changes the UID");
                 self.check_update(&(K::KIND, key.clone()), &old, &new, world)?;
             }
-            Change::Deleted { object, observed } => {
+            Change::Deleted { object, observed, .. } => {
                 let known =
                     self.believed.answer.remove(object.key()).filter(|known| known.uid == object.uid());
                 let known =

@@ -167,7 +167,7 @@ mod tests {
     use k8s_openapi::api::core::v1::ConfigMap;
 
     use super::*;
-    use crate::store::sample;
+    use crate::store::samples::sample;
 
     #[test]
     fn a_slow_subscriber_converges_within_its_memory_bound() {

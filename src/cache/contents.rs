@@ -86,9 +86,8 @@ impl<K: Object> Contents<K> {
 
     pub(crate) fn list(&self, filter: &Filter) -> Result<Vec<Cached<K>>, Error> {
         self.check_listed(filter.namespace.as_deref())?;
-        if let Some((name, _)) = &filter.index
-            && !self.index_names.iter().any(|known| **known == **name)
-        {
+        let is_known = |name: &str| self.index_names.iter().any(|known| **known == *name);
+        if let Some((name, _)) = filter.indexes.iter().find(|(name, _)| !is_known(name)) {
             let fix = format!("add `.index({name:?}, ..)` to its `Watch`");
             return Err(Error::usage(format!("the cache of {} has no index {name:?}: {fix}", self.name)));
         }

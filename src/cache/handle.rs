@@ -46,6 +46,7 @@ use crate::{
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
+#[must_use = "a cache stops with its last handle"]
 pub struct Cache<K> {
     pub(super) owner: Arc<Owner<K>>,
     backlog: usize,
@@ -261,7 +262,7 @@ impl<K: Object> AnyCache for Owner<K> {
                     .await?;
             }
             let contents = self.shared.contents.read();
-            let held = contents.table.iter(None).map(|object| (object.key(), object.version()));
+            let held = contents.table.iter(None).map(|object| (object.key(), object.resource_version()));
             Ok(contents.is_synced() && held.eq(served.iter().map(|(key, version)| (key, version.as_str()))))
         })
     }

@@ -141,7 +141,9 @@ impl<K: Object> Sink for Filler<K> {
         let key = header.key();
         let previous = self.shared.contents.read().table.get(&key).cloned();
         let key = previous.as_ref().map_or(key, |previous| previous.key().clone());
-        let same = previous.as_ref().filter(|old| old.uid() == header.uid && old.version() == header.version);
+        let same = previous
+            .as_ref()
+            .filter(|old| old.uid() == header.uid && old.resource_version() == header.version);
         let trusted = !self.listing.is_some_and(|listing| listing.rewound);
         let changed = (same.is_none() || !trusted)
             .then(|| self.intake.entry(key.clone(), incoming, previous.as_ref()))

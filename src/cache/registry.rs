@@ -28,11 +28,11 @@ impl Caches {
     }
 
     /// The shared cache for `watch`. It starts with the manager or, if that is running, now. It stops
-    /// with its last user.
+    /// with its last user, so keep the handle. A kind is in the manager's role only while it has one.
     ///
     /// A cache that has started cannot gain an index or managed fields, so asking for one that it
     /// lacks starts another.
-    pub fn get<K: Object>(&self, mut watch: Watch<K>) -> Cache<K> {
+    pub fn share<K: Object>(&self, mut watch: Watch<K>) -> Cache<K> {
         let mut registry = self.0.lock();
         if let (Some(namespaces), false) = (&registry.namespaces, watch.own_namespaces) {
             watch = watch.namespaces(namespaces);

@@ -23,6 +23,7 @@ pub enum Change<K> {
     /// An object that this subscriber did not know. A new UID under an old name is a delete and then this.
     Added(Cached<K>),
     /// An object changed.
+    #[non_exhaustive]
     Updated {
         /// The version that this subscriber was last given. Use it for diffs; it is not "the previous
         /// state of the cluster", since versions may have been merged and a restart has none.
@@ -31,6 +32,7 @@ pub enum Change<K> {
         new: Cached<K>,
     },
     /// An object was deleted, or left the cache's scope.
+    #[non_exhaustive]
     Deleted {
         /// The last version that the cache knew.
         object: Cached<K>,
@@ -165,7 +167,9 @@ impl<K> fmt::Debug for Change<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Added(object) => write!(f, "Added {object:?}"),
-            Self::Updated { old, new } => write!(f, "Updated {new:?} from version {}", old.version()),
+            Self::Updated { old, new } => {
+                write!(f, "Updated {new:?} from version {}", old.resource_version())
+            }
             Self::Deleted { object, observed } => write!(f, "Deleted {object:?}, observed: {observed}"),
             Self::Synced => f.write_str("Synced"),
             Self::Lagged => f.write_str("Lagged"),

@@ -8,13 +8,13 @@ use std::{sync::Arc, time::Duration};
 use futures::StreamExt;
 use kube::Client;
 
-use super::{Cache, Change, Connection, Watch};
+use super::{Cache, Change, Connection, Namespaces, Watch};
 use crate::{Cached, Error, ErrorKind, Key, Object, watch::name_selector};
 
 /// Waits until the object exists and `condition` holds for it, and gives that version.
 ///
-/// `watch` names the kind. A bare name is looked up in the client's default namespace. The wait fails
-/// after `timeout`, or if the object does not decode.
+/// `watch` names the kind. A bare name is looked up in the watch's namespace if it has just one, and
+/// otherwise in the client's default. The watch's predicate is not used. The wait fails after `timeout`, or if the object does not decode.
 ///
 /// ```no_run
 /// # use std::time::Duration;
@@ -56,14 +56,17 @@ pub async fn deleted<K: Object>(
 /// Shows `judge` each state of the object, absence included, until it gives an answer.
 async fn follow<K: Object, T>(
     client: &Client,
-    watch: Watch<K>,
+    mut watch: Watch<K>,
     key: Key,
     timeout: Duration,
     goal: &str,
     mut judge: impl FnMut(Option<&Cached<K>>) -> Option<T>,
 ) -> Result<T, Error> {
     let kind = watch.scope.kind.clone();
-    let key = kind.qualify(key, Some(client.default_namespace()));
+    let only = watch.scope.namespaces.as_ref().map(Namespaces::names).filter(|names| names.len() == 1);
+    let namespace = only.as_ref().and_then(|names| names.first());
+    let key = kind.qualify(key, Some(namespace.map_or(client.default_namespace(), String::as_str)));
+    watch.predicate = None;
     let watch = watch.namespaces(Vec::from_iter(key.namespace())).fields(name_selector(key.name()));
     let cache = Cache::start(client.clone(), watch);
     let mut changes = cache.subscribe();

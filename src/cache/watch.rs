@@ -1,7 +1,7 @@
 //! The declaration of what to cache.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     fmt::{self, Display},
     sync::Arc,
 };
@@ -18,6 +18,7 @@ use crate::{
 /// Room for about 200 Pods, so a small operator never decodes an object twice.
 const DEFAULT_DECODED_BUDGET: usize = 8 << 20;
 
+/// Enough for a large rollout, and a few MiB of packed Pods if a subscriber stalls.
 pub(super) const DEFAULT_BACKLOG: usize = 4096;
 
 /// A kind, which of its objects to follow, and how to keep them.
@@ -85,7 +86,7 @@ impl<K: Object> Watch<K> {
         Self {
             scope: Scope { kind: Arc::new(kind), namespaces: None, labels, fields, json_only: false },
             own_namespaces: false,
-            storage: Storage { transform: None, indexes: BTreeMap::new(), managed_fields: false },
+            storage: Storage::new(),
             decoded_budget: DEFAULT_DECODED_BUDGET,
             backlog: DEFAULT_BACKLOG,
             predicate: None,
@@ -143,12 +144,12 @@ impl<K: Object> Watch<K> {
 
     /// Changes each object before it is indexed and stored, usually to drop what nobody reads.
     /// Of the metadata, only changes to labels, annotations and managed fields are kept, and
-    /// selectors go by the labels that the server has.
+    /// selectors go by the labels that the server has. A second transform runs after the first.
     ///
     /// Every version of every object is then decoded as it arrives. Never
     /// [`replace`](crate::Context::replace) with a transformed object: what it lacks would be erased.
     pub fn transform<F: Fn(&mut K) + Send + Sync + 'static>(mut self, transform: F) -> Self {
-        self.storage.transform = Some(Callback::new::<F>(Arc::new(transform)));
+        self.storage.transforms.push(Callback::new::<F>(Arc::new(transform)));
         self
     }
 

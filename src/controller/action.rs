@@ -2,9 +2,7 @@
 
 use std::{error::Error as StdError, fmt, sync::Arc, time::Duration};
 
-use crate::error::{causes, describe};
-
-pub(super) type BoxError = Box<dyn StdError + Send + Sync>;
+use crate::error::{BoxError, causes, describe};
 
 /// What a successful run asks for next. It replaces whatever an earlier run asked for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +26,7 @@ impl Action {
 /// The answer of a finalizer's cleanup.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[must_use]
+#[non_exhaustive]
 pub enum Cleanup {
     /// Nothing is left, so the finalizer is removed.
     Done,

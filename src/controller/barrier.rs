@@ -6,6 +6,7 @@ use super::source::SourceId;
 use crate::{
     Key,
     cache::Lookup,
+    store::Identity,
     watch::Located,
     wire::{Labels, Selector, version::reached},
 };
@@ -86,7 +87,7 @@ impl Barrier {
         }
         let held = cache.identity(key);
         let towards = |version: &str, present: bool| {
-            let known = cache.position(key).into_iter().chain(held.map(|held| held.version()));
+            let known = cache.position(key).into_iter().chain(held.map(Identity::version));
             if known.into_iter().any(|known| reached(known, version)) {
                 Progress::Passed
             } else if present || held.is_some() {
@@ -110,14 +111,16 @@ impl Barrier {
         located.map_or(by_itself, |(_, at)| by_itself.max(towards(&at.version, at.present)))
     }
 
-    /// Whether this write, or the one before it, is later than `from` and not what the cache holds, though
-    /// it is within the cache's sight.
-    pub(super) fn is_unseen(&self, key: &Key, sight: &Sight, cache: &dyn Lookup, from: &str) -> bool {
+    /// Whether the cache got past this write, or the one before it, by a list that started at `from`, and
+    /// so never showed it.
+    pub(super) fn was_passed_over(&self, key: &Key, sight: &Sight, cache: &dyn Lookup, from: &str) -> bool {
         let Effect::Stored { uid, version, labels } = &self.effect else { return false };
-        let is_held = cache.identity(key).is_some_and(|held| held.uid() == uid && held.version() == version);
-        let missed = |version: &String| !reached(from, version);
-        ((!is_held && missed(version)) || self.previous.as_ref().is_some_and(missed))
-            && cache.covers(key)
+        let held = cache.identity(key);
+        let mut known = cache.position(key).into_iter().chain(held.map(Identity::version));
+        let is_held = held.is_some_and(|held| held.uid() == uid && held.version() == version);
+        let mut unshown = (!is_held).then_some(version).into_iter().chain(&self.previous);
+        known.any(|known| reached(known, version))
+            && unshown.any(|version| !reached(from, version))
             && sight.labels.matches(Labels(labels))
     }
 

@@ -13,7 +13,6 @@ use tokio::sync::Notify;
 
 use super::{
     Action, Cleanup, Context, Controller, Failure, Options, Signals,
-    action::BoxError,
     dispatcher::Dispatcher,
     events::Recorder,
     finalizer::Finalizer,
@@ -22,7 +21,7 @@ use super::{
     source::{AnyDeclared, Declared, Role},
     state::State,
 };
-use crate::{Cache, Cached, Caches, Key, Object, Watch, predicate, wire::Kind};
+use crate::{Cache, Cached, Caches, Key, Object, Watch, error::BoxError, predicate, wire::Kind};
 
 const DEFAULTS: Options = Options {
     concurrency: 16,
@@ -42,7 +41,7 @@ pub(crate) struct Registration {
     pub(crate) controller: Arc<Controller>,
     pub(crate) primary: Arc<Kind>,
     pub(crate) owned: Vec<Arc<Kind>>,
-    pub(crate) has_finalizer: bool,
+    pub(crate) finalizers: usize,
     dispatcher: Dispatcher,
 }
 
@@ -78,7 +77,7 @@ pub struct ControllerBuilder<'a, K> {
     others: Vec<Box<dyn AnyDeclared>>,
     owned: Vec<Arc<Kind>>,
     triggers: Vec<BoxStream<'static, Key>>,
-    finalizer: Option<(Finalizer, Handler<K, Cleanup>)>,
+    finalizers: Vec<(Finalizer, Handler<K, Cleanup>)>,
     on_error: Option<ErrorHook<K>>,
     on_gone: Option<GoneHook<K>>,
 }
@@ -91,8 +90,8 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
         watch: Watch<K>,
     ) -> Self {
         let roles = vec![(Role::Primary, watch.predicate.clone())];
-        let primary = Declared { cache: caches.get(watch), roles };
-        let (others, owned, triggers, finalizer, on_error, on_gone) = Default::default();
+        let primary = Declared { cache: caches.share(watch), roles };
+        let (others, owned, triggers, finalizers, on_error, on_gone) = Default::default();
         Self {
             registrations,
             caches,
@@ -102,7 +101,7 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
             others,
             owned,
             triggers,
-            finalizer,
+            finalizers,
             on_error,
             on_gone,
         }
@@ -140,7 +139,7 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
     /// Runs each object that a stream names. Names that no object has are ignored, and the stream may
     /// end. It is not read while this process is a standby.
     pub fn triggers(mut self, keys: impl Stream<Item: Into<Key>> + Send + 'static) -> Self {
-        self.triggers.push(keys.map(|key| key.into()).boxed());
+        self.triggers.push(keys.map(std::convert::Into::into).boxed());
         self
     }
 
@@ -148,7 +147,8 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
     /// deleted, `cleanup` runs in place of the reconciler until it answers [`Cleanup::Done`].
     ///
     /// Cleanup may run again after a restart, so it must be safe to repeat. An object that leaves the
-    /// controller's selectors or namespaces keeps the finalizer.
+    /// controller's selectors or namespaces keeps the finalizer. A controller has one: with a second, the
+    /// manager refuses to run.
     pub fn finalizer<F, E>(
         mut self,
         name: &str,
@@ -158,13 +158,13 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
         F: Future<Output = Result<Cleanup, E>> + Send + 'static,
         E: Into<BoxError>,
     {
-        self.finalizer = Some((Finalizer(name.into()), handler(cleanup)));
+        self.finalizers.push((Finalizer(name.into()), handler(cleanup)));
         self
     }
 
     /// Calls `hook` after each run that fails, panics or times out, and before the object runs again.
     /// Its writes through the context do not cut the backoff short. An object that does not decode
-    /// has no run, and shows in the log and in its cache's health instead.
+    /// has no run, and shows in the log and in its cache's health instead. A second call replaces the first.
     pub fn on_error<F>(mut self, hook: impl Fn(Arc<K>, Failure, Context) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = ()> + Send + 'static,
@@ -175,7 +175,7 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
 
     /// Calls `hook` once, after its last run, for an object that was deleted or left the scope. Use it to
     /// free what this process holds. It is not called for an object that never ran here, so anything
-    /// that must be cleaned up needs a [`finalizer`](Self::finalizer).
+    /// that must be cleaned up needs a [`finalizer`](Self::finalizer). A second call replaces the first.
     pub fn on_gone<F>(mut self, hook: impl Fn(Cached<K>) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = ()> + Send + 'static,
@@ -236,6 +236,16 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
     /// It has the form `async fn(Arc<K>, Context) -> Result<Action, E>`. To pass state of your own,
     /// wrap it: `move |object, cx| reconcile(object, cx, state.clone())`. `E` is any error that converts
     /// into `Box<dyn Error + Send + Sync>`, `anyhow::Error` included.
+    ///
+    /// A function of `kube::runtime`'s form does not fit. Wrap it in [`compat::reconciler`](crate::compat::reconciler).
+    ///
+    /// ```compile_fail,E0631
+    /// # use {std::sync::Arc, k8s_openapi::api::core::v1::Pod, kubeloop::*};
+    /// async fn reconcile(pod: Arc<Pod>, state: Arc<String>) -> Result<Action, Error> {
+    ///     Ok(Action::await_change())
+    /// }
+    /// Manager::new().controller("pods", Watch::<Pod>::all()).reconcile(reconcile);
+    /// ```
     pub fn reconcile<F, E>(mut self, reconcile: impl Fn(Arc<K>, Context) -> F + Send + Sync + 'static)
     where
         F: Future<Output = Result<Action, E>> + Send + 'static,
@@ -251,7 +261,7 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
             mut others,
             owned,
             triggers,
-            finalizer,
+            mut finalizers,
             on_error,
             on_gone,
         } = self;
@@ -266,7 +276,7 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
             nudge: Notify::new(),
             recorder: Recorder::default(),
         });
-        let (has_finalizer, reconcile) = (finalizer.is_some(), handler(reconcile));
+        let (count, finalizer, reconcile) = (finalizers.len(), finalizers.pop(), handler(reconcile));
         let program = Arc::new(Program {
             controller: controller.clone(),
             cache,
@@ -282,13 +292,13 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
             triggers: select_all(triggers),
             runner: Box::new(move |client, start, job| program.clone().work(client, start, job).boxed()),
         };
-        registrations.push(Registration { controller, primary: kind, owned, has_finalizer, dispatcher });
+        registrations.push(Registration { controller, primary: kind, owned, finalizers: count, dispatcher });
     }
 
     /// No predicate may hide that somebody took the finalizer away.
     fn heed_finalizer(&mut self) {
         if let (Some((Finalizer(name), _)), Some((_, own))) =
-            (&self.finalizer, self.primary.roles.first_mut())
+            (self.finalizers.last(), self.primary.roles.first_mut())
         {
             let name = name.clone();
             let toggled =
@@ -299,7 +309,7 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
 
     fn declare<T: Object>(mut self, watch: Watch<T>, role: Role<T>) -> Self {
         let role = (role, watch.predicate.clone());
-        let cache: Cache<T> = self.caches.get(watch);
+        let cache: Cache<T> = self.caches.share(watch);
         let others = self.others.iter_mut().map(|declared| &mut **declared as &mut dyn Any);
         let all = others.chain([&mut self.primary as &mut dyn Any]);
         let same_cache = all

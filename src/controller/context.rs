@@ -63,10 +63,13 @@ impl Context {
     /// Use it for a kind that is only known at run time, or to choose among several declarations of
     /// one type. A watch that is not running starts now, and reads wait for its first list. It stops
     /// when no object's last run has asked for it. Its predicate is not used.
+    ///
+    /// If it has a closure that captures, or a [`Namespaces`](crate::Namespaces) that can change, build it
+    /// once and clone it. Built anew, it is another watch in each run, with a list of its own.
     #[must_use]
     pub fn using<T: Object>(&self, watch: Watch<T>) -> Self {
         let controller = self.controller();
-        let cache = controller.caches.get(watch);
+        let cache = controller.caches.share(watch);
         let mut state = controller.state.lock();
         let known = state.sources.iter().find(|source| Arc::ptr_eq(&source.cache, &cache.erased())).cloned();
         let source = known.clone().unwrap_or_else(|| {
@@ -74,7 +77,7 @@ impl Context {
             Arc::new(declared.open(state.next_serial(), controller.kind.clone()))
         });
         if !source.declared && state.served(self.key(), self.incarnation()).is_some() {
-            state.dependencies.record(self.key(), source.id, Read::Watch, 0);
+            state.dependencies.record(self.key(), source.id, &Read::Watch, 0);
             if known.is_none() {
                 state.sources = state.sources.iter().chain([&source]).cloned().collect();
                 controller.nudge.notify_one();

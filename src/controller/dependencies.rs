@@ -45,7 +45,7 @@ pub(super) struct Dependencies {
 }
 
 impl Dependencies {
-    pub(super) fn record(&mut self, reader: &Key, source: SourceId, read: Read, sequence: u64) {
+    pub(super) fn record(&mut self, reader: &Key, source: SourceId, read: &Read, sequence: u64) {
         let marks = self.by_reader.entry(reader.clone()).or_default();
         let fresh = Mark { sequence, in_this_run: false, in_last_success: false };
         let mark = marks.entry((source, read.clone())).or_insert(fresh);
@@ -168,7 +168,7 @@ impl Read {
             Self::Name(key) => return vec![Anchor::Name(key.clone())],
             Self::List(filter) => filter,
         };
-        if let Some((name, key)) = filter.index.clone() {
+        if let Some((name, key)) = filter.indexes.first().cloned() {
             return vec![Anchor::Index(name, key)];
         }
         // Of `managed-by=us,instance=a`, the later label is the likelier to tell readers apart.
@@ -209,7 +209,7 @@ impl fmt::Display for Read {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Query, store::sample};
+    use crate::{Query, store::samples::sample};
 
     fn woken(dependencies: &Dependencies, name: &str, labels: [&str; 2], sequence: u64) -> Vec<String> {
         let [before, after] = labels.map(|labels| sample(name, 1, 1, labels));
@@ -223,13 +223,15 @@ mod tests {
         let mut dependencies = Dependencies::default();
         for (reader, selector) in [("web", "app in (web,api)"), ("other", "!app")] {
             let filter = Query::all().namespace("ns").labels(selector).compile(true).unwrap();
-            dependencies.record(&reader.into(), 0, Read::List(filter.into()), 5);
+            dependencies.record(&reader.into(), 0, &Read::List(filter.into()), 5);
         }
         assert_eq!(woken(&dependencies, "x", [r#""app":"api""#, r#""app":"db""#], 6), ["web"]);
         assert_eq!(woken(&dependencies, "x", [r#""app":"db""#, ""], 6), ["other"]);
         assert!(woken(&dependencies, "x", [r#""app":"db""#, r#""app":"db""#], 6).is_empty());
         assert!(woken(&dependencies, "x", [r#""app":"web""#, ""], 5).is_empty());
-        ["web", "other"].iter().for_each(|reader| dependencies.forget(&(*reader).into()));
+        for reader in ["web", "other"] {
+            dependencies.forget(&reader.into());
+        }
         assert_eq!(dependencies.len(), 0);
     }
 
@@ -237,7 +239,7 @@ mod tests {
     fn a_failed_run_keeps_what_the_last_success_read() {
         let (mut dependencies, reader) = (Dependencies::default(), Key::named("reader"));
         for (name, succeeded, expected) in [("a", true, "a"), ("b", false, "ab"), ("c", true, "c")] {
-            dependencies.record(&reader, 0, Read::Name(("ns", name).into()), 0);
+            dependencies.record(&reader, 0, &Read::Name(("ns", name).into()), 0);
             dependencies.end_run(&reader, succeeded);
             let waking = ["a", "b", "c"]
                 .into_iter()

@@ -126,6 +126,7 @@ mod tests {
         foreign: Vec<bool>,
         delivered: usize,
         /// The condition of the write in flight, and its reply once the server has handled it.
+        #[expect(clippy::option_option, reason = "a write is not handled yet, or refused, or acknowledged")]
         flight: Option<(Option<usize>, Option<Option<Receipt>>)>,
         foreign_changes: usize,
         wakes: usize,

@@ -134,9 +134,10 @@ impl Queue {
             let (failures, delay) = match next {
                 Next::Succeeded { requeue } => (0, requeue),
                 Next::Failed { retry } => (item.failures.saturating_add(1), retry),
-                Next::BackOff => {
-                    (item.failures.saturating_add(1), Some(backoff - (backoff / 4).mul_f64(jitter)))
-                }
+                Next::BackOff => (
+                    item.failures.saturating_add(1),
+                    Some(backoff.saturating_sub((backoff / 4).mul_f64(jitter))),
+                ),
             };
             (item.running, item.failures, item.again) =
                 (false, failures, delay.map(|delay| later(now, delay)));

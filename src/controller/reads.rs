@@ -64,7 +64,7 @@ impl Context {
             let mut state = self.controller().state.lock();
             source.cache.look(&mut |cache| {
                 for read in [Read::Name(key.clone()), Read::NextList] {
-                    self.track(&mut state, &source, read, cache);
+                    self.track(&mut state, &source, &read, cache);
                 }
             });
         }
@@ -124,7 +124,7 @@ impl Context {
                         return Err(None);
                     }
                     if tracked {
-                        self.track(&mut state, source, read.clone(), contents);
+                        self.track(&mut state, source, &read, contents);
                     }
                     Ok(result)
                 });
@@ -143,9 +143,9 @@ impl Context {
         }
     }
 
-    fn track(&self, state: &mut State, source: &Source, read: Read, cache: &dyn Lookup) {
+    fn track(&self, state: &mut State, source: &Source, read: &Read, cache: &dyn Lookup) {
         if state.served(self.key(), self.incarnation()).is_some() {
-            let read = if cache.is_synced() { read } else { Read::NextList };
+            let read = if cache.is_synced() { read } else { &Read::NextList };
             state.dependencies.record(self.key(), source.id, read, cache.sequence());
         }
     }

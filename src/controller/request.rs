@@ -135,7 +135,7 @@ impl Write {
         match (condition, &mut body) {
             (None, _) => {}
             (Some(version), Value::Array(steps)) => {
-                steps.push(json!({"op": "add", "path": VERSION_PATH, "value": version}))
+                steps.push(json!({"op": "add", "path": VERSION_PATH, "value": version}));
             }
             (Some(version), body) => body["metadata"]["resourceVersion"] = version.into(),
         }

@@ -5,19 +5,17 @@ use std::collections::BTreeMap;
 use tokio::time::Instant;
 
 use super::{
-    barrier::Progress,
     cause::{Cause, Relation},
     ledger::{Address, Ledger, Transition, Verdict},
     queue::Lane,
     source::{Observed, PRIMARY, Source},
     state::State,
 };
-use crate::{Key, cache::Gap};
+use crate::{Key, cache::Gap, store::Identified};
 
 impl State {
     pub(super) fn route(&mut self, source: &Source, change: &Observed, now: Instant) {
-        let (before, latest) =
-            (change.before.as_deref().map(|before| before.identity()), change.latest.identity());
+        let (before, latest) = (change.before.as_deref().map(Identified::identity), change.latest.identity());
         let mut targets = BTreeMap::new();
         if source.id == PRIMARY {
             match before {
@@ -25,7 +23,7 @@ impl State {
                 Some(_) if change.gone.is_some() => self.deleted(&change.latest, now),
                 // Even if the object's own run deleted it, its cleanup must run.
                 Some(before) if before.deleting != latest.deleting => {
-                    self.wake(&latest.key, Lane::Change, Cause::Changed, now)
+                    self.wake(&latest.key, Lane::Change, Cause::Changed, now);
                 }
                 Some(_) if change.wakes_itself => drop(targets.insert(latest.key.clone(), Cause::Changed)),
                 Some(_) => {}
@@ -78,10 +76,7 @@ impl State {
                     && (gap.namespace.is_none() || gap.namespace.as_deref() == key.namespace())
                     && self.could_wake(source, key, writer)
             };
-            let passed_over = |barrier, key| {
-                source.progress(barrier, key) == Progress::Passed
-                    && source.has_not_seen(barrier, key, Some(&gap.from))
-            };
+            let passed_over = |barrier, key| source.passed_over(barrier, key, Some(&gap.from));
             let mut records = ledger.records.iter().filter(|(address, _)| matters(address));
             ledger.flights.iter().any(matters)
                 || records.any(|((_, key), record)| record.barriers.iter().any(|one| passed_over(one, key)))
@@ -89,7 +84,8 @@ impl State {
         let concerned = self.objects.iter().filter(|(writer, slot)| {
             slot.served.as_ref().is_some_and(|served| is_concerned(writer, &served.ledger))
         });
-        for writer in Vec::from_iter(concerned.map(|(writer, _)| writer.clone())) {
+        let concerned: Vec<_> = concerned.map(|(writer, _)| writer.clone()).collect();
+        for writer in concerned {
             self.wake(&writer, Lane::Change, Cause::Lagged, now);
         }
         self.wake_list_readers(source, now);

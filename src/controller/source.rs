@@ -84,21 +84,21 @@ impl Source {
         progress
     }
 
-    /// See [`Barrier::is_unseen`]. Without `from`, it is the position of the cache's watch.
-    pub(super) fn has_not_seen(&self, barrier: &Barrier, key: &Key, from: Option<&str>) -> bool {
-        let mut unseen = false;
+    /// See [`Barrier::was_passed_over`]. Without `from`, it is the position of the cache's watch.
+    pub(super) fn passed_over(&self, barrier: &Barrier, key: &Key, from: Option<&str>) -> bool {
+        let mut passed = false;
         self.cache.look(&mut |cache| {
             let from = from.or_else(|| cache.position(key)).unwrap_or_default();
-            unseen = barrier.is_unseen(key, &self.sight, cache, from);
+            passed = barrier.was_passed_over(key, &self.sight, cache, from);
         });
-        unseen
+        passed
     }
 
     /// The UID and version that the cache holds under this key.
     pub(super) fn held(&self, key: &Key) -> Option<(String, String)> {
         let mut held = None;
         self.cache.look(&mut |cache| {
-            held = cache.identity(key).map(|held| (held.uid().into(), held.version().into()))
+            held = cache.identity(key).map(|held| (held.uid().into(), held.version().into()));
         });
         held
     }

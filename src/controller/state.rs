@@ -217,7 +217,7 @@ fn prune(ledger: &mut Ledger, sources: &[Arc<Source>], caches: &Caches, now: Ins
                     match source.progress(barrier, key) {
                         // A list that is under way may have passed over it, which is judged at its end.
                         Progress::Passed => {
-                            !old && (source.has_not_seen(barrier, key, None) || !source.events.is_drained())
+                            !old && (source.passed_over(barrier, key, None) || !source.events.is_drained())
                         }
                         Progress::Clear | Progress::Unknown => !old,
                         Progress::Behind => true,

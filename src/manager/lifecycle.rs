@@ -40,9 +40,11 @@ impl Manager {
     ///
     /// Dropping this future cancels everything at once, as a crash would.
     pub async fn run_until(self, client: Client, stop: impl Future<Output = ()>) -> Result<(), Error> {
-        self.check_names()?;
+        self.check_controllers()?;
         let election = self.election.map(|settings| Election::new(settings, client.clone())).transpose()?;
-        election.iter().for_each(|election| self.monitor.follow(election));
+        if let Some(election) = &election {
+            self.monitor.follow(election);
+        }
         self.monitor.register(self.controllers.iter().map(|declared| declared.controller.clone()).collect());
         #[cfg(feature = "admin")]
         let _admin = self.admin.start()?;
@@ -92,9 +94,15 @@ impl Manager {
         result
     }
 
-    fn check_names(&self) -> Result<(), Error> {
+    fn check_controllers(&self) -> Result<(), Error> {
         let mut seen = BTreeSet::new();
-        for name in self.controllers.iter().map(|declared| &declared.controller.name) {
+        for declared in &self.controllers {
+            let name = &declared.controller.name;
+            if declared.finalizers > 1 {
+                return Err(Error::usage(format!(
+                    "controller {name:?} declares several finalizers: do all the cleanup under one"
+                )));
+            }
             if name.is_empty() || name.len() > LONGEST_NAME || name.contains(char::is_control) {
                 return Err(Error::usage(format!(
                     "the controller name {name:?} must be 1 to {LONGEST_NAME} printable bytes"

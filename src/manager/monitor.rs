@@ -22,6 +22,7 @@ use crate::{
 /// How many objects of each controller or cache a report details.
 const REPORTED_OBJECTS: usize = 200;
 
+/// Each look costs a list of every cached kind, and each test waits for at least one.
 const IDLE_POLL: Duration = Duration::from_millis(10);
 
 /// A view of a [`Manager`](crate::Manager). Cloning is cheap.
@@ -88,6 +89,11 @@ impl Monitor {
     fn standing(&self) -> Option<Standing> {
         let (_, standing) = self.election.get()?;
         standing.has_changed().is_ok().then(|| *standing.borrow())
+    }
+
+    /// Whether this process holds its Lease now. False without an election.
+    pub fn is_leader(&self) -> bool {
+        matches!(self.standing(), Some(Standing::Leading))
     }
 
     /// Leadership, caches, queues, failing objects and recent runs, with no object's body. Fields may be added.

@@ -50,7 +50,7 @@ impl Manager {
             if !is_kubernetes_group(&primary.group) {
                 rights.add_kind(primary, "/status", &["patch"]);
             }
-            if declared.has_finalizer {
+            if declared.finalizers > 0 {
                 rights.add_kind(primary, "", &["patch"]);
             }
             for owned in &declared.owned {

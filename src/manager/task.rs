@@ -12,7 +12,7 @@ use crate::{
     error::{describe, panic_text},
 };
 
-type BoxError = Box<dyn std::error::Error + Send + Sync>;
+use crate::error::BoxError;
 
 /// Tells a [task](Manager::task) that its manager is stopping. Cloning is cheap.
 #[derive(Clone, Debug)]

@@ -103,7 +103,7 @@ impl<K> Cached<K> {
     }
 
     /// `metadata.resourceVersion`.
-    pub fn version(&self) -> &str {
+    pub fn resource_version(&self) -> &str {
         self.0.identity.version()
     }
 
@@ -202,6 +202,6 @@ impl<K> Clone for Cached<K> {
 /// Shows identity only, since the body may be a Secret's.
 impl<K> fmt::Debug for Cached<K> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} (uid {}, version {})", self.key(), self.uid(), self.version())
+        write!(f, "{} (uid {}, version {})", self.key(), self.uid(), self.resource_version())
     }
 }

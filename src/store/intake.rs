@@ -58,15 +58,19 @@ type Indexer<K> = Callback<dyn Fn(&K) -> Vec<String> + Send + Sync>;
 /// What is done to objects on their way into a cache.
 #[derive(Clone)]
 pub(crate) struct Storage<K> {
-    pub(crate) transform: Option<Transform<K>>,
+    pub(crate) transforms: Vec<Transform<K>>,
     pub(crate) indexes: BTreeMap<Arc<str>, Indexer<K>>,
     pub(crate) managed_fields: bool,
 }
 
 impl<K: Object> Storage<K> {
+    pub(crate) fn new() -> Self {
+        Self { transforms: Vec::new(), indexes: BTreeMap::new(), managed_fields: false }
+    }
+
     /// Whether a cache that stores this way serves a user who asked for `wanted`.
     pub(crate) fn covers(&self, wanted: &Self) -> bool {
-        self.transform == wanted.transform
+        self.transforms == wanted.transforms
             && (self.managed_fields || !wanted.managed_fields)
             && wanted.indexes.iter().all(|(name, index)| self.indexes.get(name) == Some(index))
     }
@@ -84,9 +88,13 @@ impl<K: Object> Storage<K> {
         if !self.managed_fields {
             object.meta_mut().managed_fields = None;
         }
-        let Some(transform) = &self.transform else { return };
+        if self.transforms.is_empty() {
+            return;
+        }
         let before = object.meta().clone();
-        (transform.function)(object);
+        for transform in &self.transforms {
+            (transform.function)(object);
+        }
         // Owners, finalizers and conditional writes rest on the rest of the metadata.
         let ObjectMeta { labels, annotations, managed_fields, .. } = std::mem::take(object.meta_mut());
         *object.meta_mut() = ObjectMeta { labels, annotations, managed_fields, ..before };
@@ -125,12 +133,12 @@ impl<K: Object> Intake<K> {
             self.shelf.kind.name_type(&mut self.stripped);
         }
         let mut decoded = Decoded::No;
-        if self.storage.transform.is_some() || !self.storage.indexes.is_empty() {
+        if !self.storage.transforms.is_empty() || !self.storage.indexes.is_empty() {
             let result = catch_unwind(AssertUnwindSafe(|| self.run_callbacks(&mut identity, &mut encoding)))
                 .unwrap_or_else(|_| Err("its transform or index function panicked".into()));
             // It stays where it was last known to belong, so that queries do not take it for absent.
             if let (Err(_), Some(previous)) = (&result, previous) {
-                identity.index_keys = previous.index_keys.clone();
+                identity.index_keys.clone_from(&previous.index_keys);
             }
             decoded = result.map(Arc::new).map_err(|why| self.shelf.error(&identity.key, &why)).into();
         }
@@ -167,7 +175,7 @@ impl<K: Object> Intake<K> {
 
     fn run_callbacks(&mut self, identity: &mut Identity, encoding: &mut Encoding) -> Result<K, String> {
         let mut object: K = self.shelf.decoder.decode(*encoding, &self.stripped)?;
-        if self.storage.transform.is_some() {
+        if !self.storage.transforms.is_empty() {
             self.storage.shape(&mut object);
             self.stripped =
                 serde_json::to_vec(&object).map_err(|_| "it does not serialize once transformed")?;

@@ -4,6 +4,8 @@ mod entry;
 mod intake;
 mod pack;
 mod query;
+#[cfg(test)]
+pub(crate) mod samples;
 mod shelf;
 mod table;
 
@@ -14,23 +16,3 @@ pub(crate) use query::Filter;
 pub use query::Query;
 pub(crate) use shelf::Shelf;
 pub(crate) use table::Table;
-
-/// An entry for the tests of what is built on the store. `labels` is the inside of a JSON object.
-#[cfg(test)]
-pub(crate) fn sample(
-    name: &str,
-    uid: u64,
-    version: u64,
-    labels: &str,
-) -> Cached<k8s_openapi::api::core::v1::ConfigMap> {
-    use crate::wire::{Decoder, Encoding, Header};
-
-    let json = format!(
-        r#"{{"metadata":{{"namespace":"ns","name":"{name}","uid":"{uid}","resourceVersion":"{version}","labels":{{{labels}}}}}}}"#
-    );
-    let (encoding, bytes) = (Encoding::Json, json.as_bytes());
-    let incoming = crate::watch::Incoming { header: Header::scan(encoding, bytes).unwrap(), encoding, bytes };
-    let watch = crate::Watch::all();
-    let shelf = Shelf::new(watch.scope.kind, Decoder::JSON);
-    Intake::new(watch.storage, shelf.into()).entry(incoming.header.key(), &incoming, None)
-}

@@ -17,7 +17,7 @@ use crate::{Error, wire::Selector};
 pub struct Query {
     namespace: Option<String>,
     labels: Vec<String>,
-    index: Option<(String, String)>,
+    indexes: Vec<(String, String)>,
 }
 
 impl Query {
@@ -26,7 +26,8 @@ impl Query {
         Self::default()
     }
 
-    /// Only objects in this namespace. It has no effect on a kind that has no namespaces.
+    /// Only objects in this namespace. It has no effect on a kind that has no namespaces. A second call
+    /// replaces the first.
     pub fn namespace(mut self, namespace: impl Into<String>) -> Self {
         self.namespace = Some(namespace.into());
         self
@@ -40,7 +41,7 @@ impl Query {
 
     /// Only objects with this key in the index that [`Watch::index`](crate::Watch::index) named.
     pub fn index(mut self, name: impl Into<String>, key: impl Into<String>) -> Self {
-        self.index = Some((name.into(), key.into()));
+        self.indexes.push((name.into(), key.into()));
         self
     }
 
@@ -48,7 +49,7 @@ impl Query {
         self.labels.retain(|selector| !selector.trim().is_empty());
         let text = self.labels.join(",");
         let namespace = self.namespace.filter(|_| namespaced);
-        Ok(Filter { namespace, selector: Selector::parse(&text)?, text, index: self.index })
+        Ok(Filter { namespace, selector: Selector::parse(&text)?, text, indexes: self.indexes })
     }
 }
 
@@ -58,7 +59,7 @@ pub(crate) struct Filter {
     pub(crate) namespace: Option<String>,
     pub(crate) selector: Selector,
     text: String,
-    pub(crate) index: Option<(String, String)>,
+    pub(crate) indexes: Vec<(String, String)>,
 }
 
 impl Filter {
@@ -67,7 +68,7 @@ impl Filter {
             object.index_keys.iter().any(|(its_name, its_key)| **its_name == *name && **its_key == *key)
         };
         self.reaches(object.key.namespace())
-            && self.index.as_ref().is_none_or(indexed)
+            && self.indexes.iter().all(indexed)
             && self.selector.matches(object.labels())
     }
 
@@ -83,6 +84,6 @@ impl Display for Filter {
             write!(f, " with labels {}", self.text)?;
         }
         // The key is left out: an index function may have taken it from a Secret.
-        self.index.iter().try_for_each(|(name, _)| write!(f, " by index {name}"))
+        self.indexes.iter().try_for_each(|(name, _)| write!(f, " by index {name}"))
     }
 }

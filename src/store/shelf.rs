@@ -142,3 +142,29 @@ impl<K> Ring<K> {
         self.entries.pop_front().inspect(|(_, cost)| self.used -= cost)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::store::samples;
+
+    #[test]
+    fn a_scan_leaves_the_hot_set_decoded_and_a_new_hot_set_takes_its_place() {
+        let shelf = samples::shelf();
+        let entry = |n| samples::entry(shelf.clone(), &format!(r#""name":"{n}","resourceVersion":"1""#));
+        let objects: Vec<_> = (0..1000).map(entry).collect();
+        shelf.set_budget(100_000);
+        let read = |range: std::ops::Range<usize>| objects[range].iter().for_each(|it| drop(it.decode()));
+        let decoded = |range: std::ops::Range<usize>| {
+            objects[range].iter().filter(|it| matches!(*it.0.decoded.lock(), Decoded::Yes { .. })).count()
+        };
+        read(0..20);
+        read(0..1000);
+        assert_eq!(decoded(0..20), 20);
+        assert!(decoded(0..1000) < 200);
+        (0..3).for_each(|_| read(500..520));
+        assert_eq!(decoded(500..520), 20);
+        let clock = shelf.clock.lock();
+        assert!(clock.kept.used + clock.trial.used <= clock.budget);
+    }
+}

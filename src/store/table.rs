@@ -48,7 +48,7 @@ impl<K: Object> Table<K> {
 
     pub(crate) fn select(&self, filter: &Filter) -> Vec<Cached<K>> {
         let matches = |object: &&Cached<K>| filter.matches(object.identity());
-        let Some((name, key)) = &filter.index else {
+        let Some((name, key)) = filter.indexes.first() else {
             return self.iter(filter.namespace.as_deref()).filter(matches).cloned().collect();
         };
         let keys = self.indexed.get(&(name.as_str().into(), key.as_str().into()));

@@ -139,7 +139,7 @@ impl Driver<'_> {
         match self.machine.version() {
             Some(version) => parameters.push(("resourceVersion", version)),
             None => {
-                parameters.extend([("sendInitialEvents", "true"), ("resourceVersionMatch", "NotOlderThan")])
+                parameters.extend([("sendInitialEvents", "true"), ("resourceVersionMatch", "NotOlderThan")]);
             }
         }
         let started = Instant::now();

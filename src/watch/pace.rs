@@ -36,7 +36,9 @@ mod tests {
     #[test]
     fn only_a_long_and_slow_list_that_has_run_dry_causes_a_rest() {
         let rest = |kib: usize, waited, millis| {
-            Pace::default().rest(kib << 10, waited, Duration::from_millis(millis)).map(|rest| rest.as_millis())
+            Pace::default()
+                .rest(kib << 10, waited, Duration::from_millis(millis))
+                .map(|rest| rest.as_millis())
         };
         assert_eq!(rest(640, DRY, 40), Some(4));
         assert_eq!(rest(640, DRY, 4000), Some(8));

@@ -101,9 +101,10 @@ impl<'a> Header<'a> {
         let mut outer = Fields::new(object);
         let (field_start, metadata) = loop {
             let start = object.len() - outer.rest().len();
-            match outer.read()?.ok_or(Malformed::Lacks("an object's metadata"))? {
-                (1, Value::Bytes(metadata)) => break (start, metadata),
-                _ => {}
+            if let (1, Value::Bytes(metadata)) =
+                outer.read()?.ok_or(Malformed::Lacks("an object's metadata"))?
+            {
+                break (start, metadata);
             }
         };
         let end = object.len() - outer.rest().len();

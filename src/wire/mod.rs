@@ -43,7 +43,7 @@ pub(crate) enum Malformed {
     Protobuf,
     #[error("the answer is neither JSON nor protobuf; is a proxy answering in the server's place?")]
     ContentType,
-    #[error("an object is larger than the limit of {} MiB", OBJECT_LIMIT >> 20)]
+    #[error("the answer has an object that is larger than the limit of {} MiB", OBJECT_LIMIT >> 20)]
     TooLarge,
     #[error("the answer goes on for more than the limit of {} MiB with no object in it", FILLER_LIMIT >> 20)]
     Filler,

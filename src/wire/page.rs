@@ -166,7 +166,7 @@ impl Page {
             return Err(Malformed::TooLarge);
         }
         let Some(payload) = unread.get(head..head + length) else { return Ok(Progress::NeedsMore) };
-        let text = |number| Fields::new(payload).find(number).map(|found| found.unwrap_or_default());
+        let text = |number| Fields::new(payload).find(number).map(std::option::Option::unwrap_or_default);
         let Place::List(left) = self.place else {
             self.is_list |= number == 1 && text(2)?.ends_with(b"List");
             return Ok(self.move_to(Place::Envelope, head + length));

@@ -153,7 +153,7 @@ fn withhold_values(status: &mut Status) {
     }
     status.message = "the server's message is withheld, as it may quote the Secret".into();
     if !fields.is_empty() {
-        status.message += &format!("; it concerns {}", fields.join(", "));
+        status.message.extend(["; it concerns ", &fields.join(", ")]);
     }
     // A webhook chooses the reason too, and some put their whole message there.
     if !status.reason.bytes().all(|byte| byte.is_ascii_alphabetic()) {

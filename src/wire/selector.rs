@@ -133,7 +133,7 @@ mod tests {
 
     #[test]
     fn selectors_match_as_they_do_in_kubectl() {
-        let labels = Labels("app\0web\0example.com/rank\07\0empty\0\0");
+        let labels = Labels("app\0web\0example.com/rank\x007\0empty\0\0");
         let matches = |text| Selector::parse(text).unwrap().matches(labels);
         for text in ["", " app = web ", "app==web,!x", "app in (a, web)", "x!=1", "x notin (1)", "empty="] {
             assert!(matches(text), "{text}");

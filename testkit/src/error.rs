@@ -6,6 +6,7 @@ use std::{fmt, io, path::PathBuf, process::ExitStatus};
 pub enum Error {
     /// An environment variable names a binary that is not there.
     #[error("{variable} is set to {}, which is not a file", path.display())]
+    #[non_exhaustive]
     MissingBinary {
         /// The variable's name.
         variable: &'static str,
@@ -17,12 +18,14 @@ pub enum Error {
         "cannot install etcd and kube-apiserver:\n{reason}\n\
          Install micromamba, or curl and tar, or set KUBEBUILDER_ASSETS to a folder that holds both binaries."
     )]
+    #[non_exhaustive]
     Install {
         /// What was tried, and how each attempt ended.
         reason: String,
     },
     /// A server ended before it was ready.
     #[error("{server} ended ({status}). Its log ends with:\n{log}")]
+    #[non_exhaustive]
     Exited {
         /// The server's name.
         server: &'static str,
@@ -33,6 +36,7 @@ pub enum Error {
     },
     /// Something did not become ready in time.
     #[error("timed out waiting for {what}: {reason}")]
+    #[non_exhaustive]
     Timeout {
         /// What was awaited.
         what: String,
@@ -41,6 +45,7 @@ pub enum Error {
     },
     /// A [crash check](crate::ControlPlane::check_crashes) ended in another state than the clean trial.
     #[error("{when}, the end state is {found}\nand not {expected}")]
+    #[non_exhaustive]
     Diverged {
         /// The write at which the operator crashed.
         when: String,
@@ -51,6 +56,7 @@ pub enum Error {
     },
     /// A file, socket or process could not be used.
     #[error("cannot {action}: {source}")]
+    #[non_exhaustive]
     Io {
         /// What was being done.
         action: String,
@@ -59,6 +65,7 @@ pub enum Error {
     },
     /// A request to etcd or the API server failed.
     #[error("cannot {action}: {source}")]
+    #[non_exhaustive]
     Request {
         /// What was being done.
         action: String,

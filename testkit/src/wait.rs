@@ -16,12 +16,18 @@ const SETUP_POLL_INTERVAL: Duration = Duration::from_millis(50);
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// What a condition of [`eventually`] may answer: a `bool` or an `Option`.
-pub trait Outcome {
+pub trait Outcome: sealed::Sealed {
     /// What the wait returns.
     type Value;
 
-    /// The value, if the condition holds.
+    #[doc(hidden)]
     fn into_value(self) -> Option<Self::Value>;
+}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for bool {}
+    impl<T> Sealed for Option<T> {}
 }
 
 impl Outcome for bool {

@@ -105,9 +105,9 @@ async fn caches_of_one_resource_share_their_series_and_the_counter_outlives_them
     world.config_map("a", "1").await;
     let mut manager = world.manager();
     let admin = Admin::of(&mut manager);
-    let typed = manager.caches().get(Watch::<ConfigMap>::all());
+    let typed = manager.caches().share(Watch::<ConfigMap>::all());
     let resource = ApiResource::erase::<ConfigMap>(&());
-    let dynamic = manager.caches().get(Watch::<DynamicObject>::dynamic(&resource, &Scope::Namespaced));
+    let dynamic = manager.caches().share(Watch::<DynamicObject>::dynamic(&resource, &Scope::Namespaced));
     let mut operator = world.run(manager);
     operator.idle().await;
 
@@ -140,7 +140,7 @@ async fn a_subscriber_past_its_backlog_shows_as_lagging() {
     let world = World::new().await;
     let mut manager = world.manager();
     let admin = Admin::of(&mut manager);
-    let _unread = manager.caches().get(Watch::<ConfigMap>::all().backlog(2)).subscribe();
+    let _unread = manager.caches().share(Watch::<ConfigMap>::all().backlog(2)).subscribe();
     let mut operator = world.run(manager);
     operator.idle().await;
     admin.assert_metrics(&[r#"kubeloop_cache_lagging_subscribers{resource="configmaps"} 0"#]).await;

@@ -79,7 +79,7 @@ async fn a_secret_that_is_cached_read_and_written_stays_hidden() {
     let mut manager = world.manager();
     let (admin, noted) = (Admin::of(&mut manager), seen.clone());
     let (caches, watch) = (manager.caches().clone(), Watch::<Secret>::all());
-    let cache = caches.get(Watch::<Secret>::all());
+    let cache = caches.share(Watch::<Secret>::all());
     seen.note(format!("{watch:?}"));
     manager.controller("secrets", watch).reconcile(move |secret: Arc<Secret>, cx: Context| {
         let noted = noted.clone();
@@ -110,7 +110,7 @@ async fn a_secret_that_does_not_decode_stays_hidden() {
     let (world, seen) = (world_with_secret().await, Journal::default());
     let mut manager = world.manager();
     let (admin, noted) = (Admin::of(&mut manager), seen.clone());
-    let cache = manager.caches().get(Watch::<Mistyped>::all());
+    let cache = manager.caches().share(Watch::<Mistyped>::all());
     manager.controller("mistyped", Watch::<Mistyped>::all()).backoff(HOUR, HOUR).reconcile(succeed);
     manager.controller("reader", Watch::<Secret>::all()).reads(Watch::<Mistyped>::all()).reconcile(
         move |secret, cx: Context| {

@@ -57,14 +57,11 @@ async fn one_object_is_found_among_ten_thousand_and_none_adds_a_series() {
     let items: Vec<Value> = names
         .map(|name: String| json!({"metadata": {"name": name, "namespace": namespace, "uid": name, "resourceVersion": "1"}}))
         .collect();
-    let body = json!({"metadata": {"resourceVersion": version}, "items": items}).to_string().into();
+    let body = json!({"metadata": {"resourceVersion": version}, "items": items}).to_string();
     let no_streaming = Fault::status(422, "Invalid", "sendInitialEvents is forbidden");
     let _faults = [
         world.proxy.inject(|request| request.query("sendInitialEvents").is_some(), no_streaming),
-        world.proxy.inject(
-            |request| request.is_list(),
-            Fault::Respond { status: 200, content_type: "application/json", body },
-        ),
+        world.proxy.inject(kubeloop_testkit::Request::is_list, Fault::respond(200, "application/json", body)),
     ];
     let mut manager = world.manager();
     let admin = Admin::of(&mut manager);

@@ -18,7 +18,7 @@ async fn all_users_of_a_kind_share_one_watch_which_ends_with_the_last() {
     let world = World::new().await;
     let mut manager = world.manager();
     let caches = manager.caches().clone();
-    let indexed = caches.get(Watch::<ConfigMap>::all().index("value", |object| [value(object).to_owned()]));
+    let indexed = caches.share(Watch::<ConfigMap>::all().index("value", |object| [value(object).to_owned()]));
     manager.controller("one", Watch::<ConfigMap>::all()).reconcile(|_, _| ready(done()));
     manager
         .controller("two", Watch::<Widget>::all())
@@ -142,13 +142,14 @@ async fn readers_share_decoded_objects_within_the_budget_only() {
     many_config_maps(&world, 60).await;
     let cache = synced(&world, world.watch::<ConfigMap>().decoded_budget(20_000)).await;
     let get = |name: &str| cache.get((&world.namespace, name)).unwrap().unwrap();
-    let (hot, cold) = (get("m0000"), get("m0001"));
+    let (hot, mut all) = (get("m0000"), Vec::new());
     for object in cache.list(Query::all()).unwrap() {
-        object.decode().unwrap();
+        all.push(object.decode().unwrap());
         assert!(Arc::ptr_eq(&hot, &get("m0000")), "a pass over everything evicted the hot object");
     }
-    assert_eq!(Arc::strong_count(&cold), 1);
-    assert_eq!(get("m0001"), cold);
+    let kept = all.iter().filter(|object| Arc::strong_count(object) > 1).count();
+    assert!((2..20).contains(&kept), "{kept} objects stay decoded");
+    assert_eq!(get("m0040"), all[40]);
 }
 
 #[tokio::test]
@@ -178,12 +179,15 @@ async fn an_object_that_does_not_decode_affects_only_itself() {
     write("good", json!(3)).await;
 
     let (ran, gone, mut manager) = (Journal::default(), Journal::default(), world.manager());
-    let cache = manager.caches().get(Watch::<Gadget>::all());
+    let cache = manager.caches().share(Watch::<Gadget>::all());
     let (mut changes, farewells) = (cache.subscribe(), gone.clone());
     manager
         .controller("gadgets", Watch::<Gadget>::all())
         .backoff(MINUTE * 60, MINUTE * 60)
-        .on_gone(move |last| ready(farewells.note(last.key().name())))
+        .on_gone(move |last| {
+            let _: () = farewells.note(last.key().name());
+            ready(())
+        })
         .reconcile(with(&ran, async |gadget: Arc<Gadget>, _, ran: Journal| {
             ran.note(gadget.name_any());
             anyhow::Ok(Action::await_change())
@@ -213,4 +217,21 @@ async fn an_object_that_does_not_decode_affects_only_itself() {
         matches!(next(&mut changes).await, Change::Updated { new, .. } if new.metadata().is_ok() && new.decode().is_err())
     );
     assert!(until(&mut changes, "deleted bad").await.is_empty());
+}
+
+#[tokio::test]
+async fn transforms_and_index_keys_add_up() {
+    let world = World::new().await;
+    for name in ["ax", "ay", "bx"] {
+        world.config_map(name, "").await;
+    }
+    let append = |text: &'static str| {
+        move |map: &mut ConfigMap| *map.data.as_mut().unwrap().get_mut("value").unwrap() += text
+    };
+    let letters =
+        |map: &ConfigMap| map.metadata.name.iter().flat_map(|name| name.chars()).collect::<Vec<_>>();
+    let watch = world.watch::<ConfigMap>().transform(append("1")).transform(append("2"));
+    let cache = synced(&world, watch.index("letter", letters)).await;
+    assert_eq!(value(&cache.get((&world.namespace, "ax")).unwrap().unwrap()), "12");
+    assert_eq!(names(&cache, Query::all().index("letter", "a").index("letter", "x")), ["ax"]);
 }

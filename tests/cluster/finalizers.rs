@@ -148,3 +148,14 @@ async fn two_controllers_with_two_finalizers_leave_none_stuck_or_doubled() {
     }
     assert_eq!(warnings.entries(), [""; 0]);
 }
+
+#[tokio::test]
+async fn a_second_finalizer_on_one_controller_is_refused() {
+    let world = World::new().await;
+    let (mut manager, cleanup) = (world.manager(), async |_, _| anyhow::Ok(Cleanup::Done));
+    let controller = manager.controller("twice", Watch::<Widget>::all());
+    let controller = controller.finalizer("example.com/a", cleanup).finalizer("example.com/b", cleanup);
+    controller.reconcile(async |_, _| done());
+    let error = manager.run_until(world.client.clone(), std::future::pending()).await.unwrap_err();
+    assert!(error.to_string().contains("several finalizers"), "{error}");
+}

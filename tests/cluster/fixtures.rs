@@ -1,6 +1,7 @@
 //! Small pieces that many of these tests are made of.
 
 use std::{
+    fmt::Display,
     future::{Ready, ready},
     sync::Arc,
     time::Duration,
@@ -58,7 +59,7 @@ pub async fn caught_up<K: Object>(cache: &Cache<K>, object: &K) {
             .list(Query::all())
             .unwrap()
             .iter()
-            .any(|held| Some(held.version()) == object.meta().resource_version.as_deref())
+            .any(|held| Some(held.resource_version()) == object.meta().resource_version.as_deref())
     };
     eventually("the cache to catch up", || ready(held())).await;
 }
@@ -77,8 +78,8 @@ pub async fn until<K: Object>(changes: &mut Subscription<K>, last: &str) -> Vec<
         let words = match next(changes).await {
             Change::Added(object) => format!("added {}", object.key().name()),
             Change::Updated { new, .. } => format!("updated {}", new.key().name()),
-            Change::Deleted { object, observed: true } => format!("deleted {}", object.key().name()),
-            Change::Deleted { object, observed: false } => format!("vanished {}", object.key().name()),
+            Change::Deleted { object, observed: true, .. } => format!("deleted {}", object.key().name()),
+            Change::Deleted { object, observed: false, .. } => format!("vanished {}", object.key().name()),
             other => format!("{other:?}").to_lowercase(),
         };
         if words == last {
@@ -88,7 +89,7 @@ pub async fn until<K: Object>(changes: &mut Subscription<K>, last: &str) -> Vec<
     }
 }
 
-pub fn config_map(name: &str, value: impl ToString) -> ConfigMap {
+pub fn config_map(name: &str, value: impl Display) -> ConfigMap {
     serde_json::from_value(json!({"metadata": {"name": name}, "data": {"value": value.to_string()}})).unwrap()
 }
 

@@ -77,7 +77,7 @@ async fn a_cache_that_a_later_run_turns_to_is_not_read_behind_an_own_write() {
     let world = World::new().await;
     world.config_map("a", "old").await;
     let (seen, mut manager) = (Journal::default(), world.manager());
-    let _anothers = manager.caches().get(Watch::<ConfigMap>::all());
+    let _anothers = manager.caches().share(Watch::<ConfigMap>::all());
     manager.controller("turner", Watch::<Widget>::all()).reconcile(with(
         &seen,
         async |_: Arc<Widget>, cx: Context, seen: Journal| {

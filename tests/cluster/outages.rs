@@ -169,9 +169,10 @@ async fn a_quiet_kind_is_not_taken_for_dead() {
 async fn a_server_that_refuses_protobuf_is_asked_for_json() {
     let world = World::new().await;
     let object = world.config_map("a", "1").await;
-    let refusal = world
-        .proxy
-        .inject(|request| request.accept().contains("protobuf"), Fault::status(406, "NotAcceptable", "no"));
+    let refusal = world.proxy.inject(
+        |request| request.header("accept").is_some_and(|all| all.contains("protobuf")),
+        Fault::status(406, "NotAcceptable", "no"),
+    );
     let cache = synced(&world, world.watch::<ConfigMap>()).await;
     caught_up(&cache, &object).await;
     assert!(refusal.hits() == 1 && cache.health().last_error.is_none());

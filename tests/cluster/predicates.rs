@@ -54,10 +54,13 @@ async fn each_predicate_passes_its_own_updates_and_all_pass_adds_deletes_and_the
         let mut seen = String::new();
         loop {
             match next(&mut changes).await {
-                Change::Added(new) => seen.push(letter(new.version())),
-                Change::Updated { old, new } => {
-                    assert!(seen.ends_with(letter(old.version())), "`old` is not what was last given");
-                    seen.push(letter(new.version()));
+                Change::Added(new) => seen.push(letter(new.resource_version())),
+                Change::Updated { old, new, .. } => {
+                    assert!(
+                        seen.ends_with(letter(old.resource_version())),
+                        "`old` is not what was last given"
+                    );
+                    seen.push(letter(new.resource_version()));
                 }
                 Change::Deleted { .. } => break,
                 _ => {}

@@ -61,8 +61,11 @@ async fn an_event_that_comes_before_its_reply_is_skipped_and_a_foreign_one_after
     for foreign in [false, true] {
         let world = World::new().await;
         let held = world.proxy.inject(is_write, Fault::Hold);
-        let (mut operator, ran) =
-            script(&world, async |_, cx| Ok(drop(cx.apply_owned(config_map("child", 1)).await?))).await;
+        let (mut operator, ran) = script(&world, async |_, cx| {
+            let _: () = drop(cx.apply_owned(config_map("child", 1)).await?);
+            Ok(())
+        })
+        .await;
         let cached = || operator.monitor().report()["caches"][1]["objects"] == 1;
         eventually("the event", || ready(cached())).await;
         if foreign {
@@ -98,7 +101,8 @@ async fn a_relist_that_merges_an_own_write_with_another_wakes_the_writer() {
             &world,
             with(&gate, async |widget: Arc<Widget>, cx: Context, gate: Arc<Semaphore>| {
                 drop(gate.acquire().await);
-                Ok(drop(cx.apply_status(&*widget, json!({"runs": 1})).await?))
+                let _: () = drop(cx.apply_status(&*widget, json!({"runs": 1})).await?);
+                Ok(())
             }),
         )
         .await;

@@ -207,7 +207,7 @@ async fn a_change_during_the_run_that_read_it_is_not_missed_and_a_failed_run_kee
     let world = World::new().await;
     world.config_map("a", "1").await;
     let (ran, gate, mut manager) = (Journal::default(), Arc::new(Semaphore::new(0)), world.manager());
-    let cache = manager.caches().get(Watch::<ConfigMap>::all());
+    let cache = manager.caches().share(Watch::<ConfigMap>::all());
     manager.controller("tracker", Watch::<Widget>::all()).reads(Watch::<ConfigMap>::all()).reconcile(with(
         &(ran.clone(), gate.clone()),
         async |widget: Arc<Widget>, cx: Context, (ran, gate): (Journal, Arc<Semaphore>)| {

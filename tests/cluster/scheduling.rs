@@ -81,7 +81,7 @@ async fn an_object_that_is_recreated_runs_with_a_fresh_backoff() {
         .reconcile(|_, _| ready(Err::<Action, _>("no")));
     let operator = world.run(manager);
     let failed = async |times| {
-        eventually("failures", || ready(report(&operator)["objects"][0]["failures"] == times)).await
+        eventually("failures", || ready(report(&operator)["objects"][0]["failures"] == times)).await;
     };
     failed(1).await;
     set_size(&world, "a", 1).await;
@@ -100,11 +100,14 @@ async fn all_that_is_kept_for_an_object_goes_with_it_and_the_hook_runs_once() {
     let (warnings, _logging) = Journal::of_warnings();
     let world = World::new().await;
     let (journal, gate, mut manager) = (Journal::default(), Arc::new(Semaphore::new(0)), world.manager());
-    let (hook, cache) = (journal.clone(), manager.caches().get(Watch::<Widget>::all()));
+    let (hook, cache) = (journal.clone(), manager.caches().share(Watch::<Widget>::all()));
     manager
         .controller("tidy", Watch::<Widget>::all())
         .owns(Watch::<ConfigMap>::all())
-        .on_gone(move |last| ready(hook.note(format!("gone {}", last.decode().unwrap().name_any()))))
+        .on_gone(move |last| {
+            let _: () = hook.note(format!("gone {}", last.decode().unwrap().name_any()));
+            ready(())
+        })
         .reconcile(with(
             &(journal.clone(), gate.clone()),
             async |widget: Arc<Widget>, cx: Context, (journal, gate): (Journal, Arc<Semaphore>)| {

@@ -13,12 +13,12 @@ async fn fold(changes: &mut Subscription<ConfigMap>) -> BTreeMap<String, String>
     while !believed.contains_key("end") || synced == 0 {
         match next(changes).await {
             Change::Added(new) => {
-                assert_eq!(believed.insert(new.key().name().into(), new.version().into()), None)
+                assert_eq!(believed.insert(new.key().name().into(), new.resource_version().into()), None);
             }
-            Change::Updated { old, new } => {
+            Change::Updated { old, new, .. } => {
                 assert_eq!(
-                    believed.insert(new.key().name().into(), new.version().into()).as_deref(),
-                    Some(old.version())
+                    believed.insert(new.key().name().into(), new.resource_version().into()).as_deref(),
+                    Some(old.resource_version())
                 );
             }
             Change::Deleted { object, .. } => assert!(believed.remove(object.key().name()).is_some()),
@@ -95,7 +95,7 @@ async fn within_its_backlog_a_subscriber_gets_every_version_and_shares_each_deco
         assert_eq!(until(changes, "synced").await, ["added a"]);
     }
     for n in 1..=20 {
-        let (Change::Updated { old, new }, Change::Updated { new: other, .. }) =
+        let (Change::Updated { old, new, .. }, Change::Updated { new: other, .. }) =
             (next(&mut subscribers[0]).await, next(&mut subscribers[1]).await)
         else {
             panic!("not an update")
@@ -104,7 +104,7 @@ async fn within_its_backlog_a_subscriber_gets_every_version_and_shares_each_deco
         assert_eq!((value(&old), value(&new)), (&*(n - 1).to_string(), &*n.to_string()));
         assert!(Arc::ptr_eq(&new, &other.decode().unwrap()));
     }
-    let Change::Deleted { object, observed: true } = next(&mut subscribers[0]).await else {
+    let Change::Deleted { object, observed: true, .. } = next(&mut subscribers[0]).await else {
         panic!("not an observed delete")
     };
     assert_eq!(value(&object.decode().unwrap()), "20");

@@ -108,7 +108,7 @@ async fn any_number_of_triggers_during_a_run_give_one_more_and_never_two_at_once
     world.widget("a").await;
     let (ran, gate, mut manager) = (Journal::default(), Arc::new(Semaphore::new(0)), world.manager());
     let (outside, keys) = futures::channel::mpsc::unbounded::<Key>();
-    let cache = manager.caches().get(Watch::<Widget>::all());
+    let cache = manager.caches().share(Watch::<Widget>::all());
     manager.controller("gated", Watch::<Widget>::all()).triggers(keys).reconcile(with(
         &(ran.clone(), gate.clone()),
         async |widget: Arc<Widget>, _, (ran, gate): (Journal, Arc<Semaphore>)| {
@@ -167,7 +167,7 @@ async fn a_cluster_scoped_owner_has_one_run_at_a_time_for_children_in_three_name
     let homes = [world.namespace.clone(), new_namespace(world.plane).await, new_namespace(world.plane).await];
     let (ran, gate, mut manager) =
         (Journal::default(), Arc::new(Semaphore::new(0)), Manager::namespaced(homes.clone()));
-    let children = manager.caches().get(Watch::<ConfigMap>::all());
+    let children = manager.caches().share(Watch::<ConfigMap>::all());
     let primary = Watch::<Namespace>::all().fields(format!("metadata.name={}", world.namespace));
     manager.controller("wide", primary).owns(Watch::<ConfigMap>::all()).reconcile(with(
         &(ran.clone(), gate.clone()),

@@ -69,3 +69,19 @@ async fn a_wait_that_times_out_names_the_object_and_an_outage_is_not_a_deletion(
         "{error}"
     );
 }
+
+#[tokio::test]
+async fn a_wait_takes_the_namespace_of_its_watch_and_not_its_predicate() {
+    let world = World::new().await;
+    world.config_map("a", "1").await;
+    let (watch, seen) = (world.watch::<ConfigMap>().when(kubeloop::predicate::labels()), Journal::default());
+    let is_two = |map: &ConfigMap| {
+        seen.note(value(map));
+        value(map) == "2"
+    };
+    let edit = async {
+        eventually("the first look", || async { seen.count("1") > 0 }).await;
+        set_value(&world, "a", "2").await;
+    };
+    tokio::join!(wait::until(&world.client, watch, "a", MINUTE, is_two), edit).0.unwrap();
+}

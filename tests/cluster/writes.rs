@@ -72,7 +72,7 @@ async fn no_kind_of_write_wakes_its_own_object() {
 async fn an_own_write_wakes_other_objects_other_controllers_and_subscribers() {
     let world = World::new().await;
     let (ran, other, mut manager) = (Journal::default(), Journal::default(), world.manager());
-    let mut changes = manager.caches().get(Watch::<Widget>::all()).subscribe();
+    let mut changes = manager.caches().share(Watch::<Widget>::all()).subscribe();
     manager.controller("other", Watch::<Widget>::all()).reconcile(noting(&other));
     let (outside, keys) = futures::channel::mpsc::unbounded::<(String, &str)>();
     manager.controller("writer", Watch::<Widget>::all()).triggers(keys).reconcile(with(

@@ -129,8 +129,10 @@ async fn a_secret_that_took_a_copys_place_unseen_is_neither_overwritten_nor_dele
     let mut scene = Scene::new().await;
     scene.select(&scene.b, true).await;
     assert_eq!(scene.settled().await, ["1", "1"]);
-    let is_metadata =
-        |request: &Request| request.is_watch() && request.accept().contains("PartialObjectMetadata");
+    let is_metadata = |request: &Request| {
+        request.is_watch()
+            && request.header("accept").is_some_and(|all| all.contains("PartialObjectMetadata"))
+    };
     let blind = scene.home.proxy.inject(is_metadata, Fault::Hold);
     for world in [&scene.a, &scene.b] {
         world.delete::<Secret>(NAME).await;

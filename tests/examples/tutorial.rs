@@ -9,5 +9,5 @@ fn the_rust_of_the_tutorial_is_exactly_the_files_of_its_crate() {
         include_str!("../../tutorial/src/main.rs"),
         include_str!("../../tutorial/tests/greeter.rs"),
     ];
-    assert_eq!(Vec::from_iter(snippets), files);
+    assert_eq!(snippets.collect::<Vec<_>>(), files);
 }

@@ -40,7 +40,7 @@ async fn stops_at(limit: usize, reason: &str, which: Asked, bad: Answer) {
 
 #[tokio::test(start_paused = true)]
 async fn an_endless_object_is_refused_at_32_mib() {
-    let reason = "an object is larger than the limit of 32 MiB";
+    let reason = "an object that is larger than the limit of 32 MiB";
     stops_at(OBJECT_LIMIT, reason, Asked::List, endless(200, JSON, br#"{"items":[{"a":""#, b'x')).await;
     stops_at(OBJECT_LIMIT, reason, Asked::Watch, endless(200, JSON, br#"{"type":""#, b'x')).await;
 }

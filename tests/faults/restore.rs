@@ -84,7 +84,7 @@ async fn after_a_restore_the_cache_follows_and_no_read_waits_for_a_lost_write() 
     let (proxy, maps) = (plane.proxy().await, Api::namespaced(plane.client(), "default"));
     let (mut manager, reads, go_on) =
         (Manager::namespaced(["default"]), Journal::default(), Arc::new(Notify::new()));
-    let cache = manager.caches().get(Watch::<ConfigMap>::all());
+    let cache = manager.caches().share(Watch::<ConfigMap>::all());
     let shared = (reads.clone(), go_on.clone());
     manager
         .controller("copier", Watch::<ConfigMap>::all())

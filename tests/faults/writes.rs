@@ -13,10 +13,6 @@ use crate::{
     support::{Journal, Widget, World},
 };
 
-fn respond(status: u16, content_type: &'static str, body: impl Into<bytes::Bytes>) -> Fault {
-    Fault::Respond { status, content_type, body: body.into() }
-}
-
 #[tokio::test]
 async fn only_the_api_servers_answer_acknowledges_a_request() {
     let (world, journal) = (World::new().await, Journal::default());
@@ -39,13 +35,13 @@ async fn only_the_api_servers_answer_acknowledges_a_request() {
     });
     let mut operator = world.run(manager);
     for (number, (fault, reason)) in [
-        (respond(200, JSON, "{}"), "lacks a kind"),
-        (respond(201, JSON, ""), "not valid JSON"),
-        (respond(200, "text/html", "<html>Sign in</html>"), "not valid JSON"),
-        (respond(200, JSON, failure(500, "InternalError")), "500 InternalError"),
-        (respond(200, JSON, vec![b' '; (32 << 20) + 1]), "limit of 32 MiB"),
-        (respond(404, "text/plain", "default backend - 404"), "Not Found (404)"),
-        (respond(302, "text/html", ""), "Found (302)"),
+        (Fault::respond(200, JSON, "{}"), "lacks a kind"),
+        (Fault::respond(201, JSON, ""), "not valid JSON"),
+        (Fault::respond(200, "text/html", "<html>Sign in</html>"), "not valid JSON"),
+        (Fault::respond(200, JSON, failure(500, "InternalError")), "500 InternalError"),
+        (Fault::respond(200, JSON, vec![b' '; (32 << 20) + 1]), "limit of 32 MiB"),
+        (Fault::respond(404, "text/plain", "default backend - 404"), "Not Found (404)"),
+        (Fault::respond(302, "text/html", ""), "Found (302)"),
         // The write may have been applied, so sending it again is the reconciler's to decide.
         (Fault::status(504, "Timeout", "request did not complete"), "504 Timeout"),
     ]
@@ -74,7 +70,7 @@ async fn a_proxys_404_for_the_finalizer_is_not_taken_for_a_deleted_object() {
         });
     let mut operator = world.run(manager);
     let miss_once = || {
-        let not_found = respond(404, "text/plain", "default backend - 404");
+        let not_found = Fault::respond(404, "text/plain", "default backend - 404");
         world.proxy.inject(|request| request.method() == "PATCH", not_found).times(1)
     };
 

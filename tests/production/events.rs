@@ -14,7 +14,9 @@ use crate::support::{Journal, Widget, World};
 fn emitting(world: &World, events: impl Fn() -> Vec<Event> + Send + Sync + 'static) -> Manager {
     let mut manager = world.manager();
     manager.controller("widgets", Watch::<Widget>::all()).emits_events().reconcile(move |_, cx| {
-        events().into_iter().for_each(|event| cx.event(event));
+        for event in events() {
+            cx.event(event);
+        }
         async { Ok::<_, Error>(Action::await_change()) }
     });
     manager

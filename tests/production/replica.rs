@@ -65,7 +65,7 @@ pub async fn noted(journal: &Journal, entry: &str) {
 }
 
 pub fn leads(monitor: &Monitor) -> bool {
-    monitor.report()["leader"]["leading"] == true
+    monitor.is_leader()
 }
 
 pub async fn lease(world: &World) -> LeaseSpec {

@@ -64,7 +64,7 @@ async fn a_task_may_finish_early_and_one_that_ignores_the_stop_is_cancelled() {
     let (mut manager, notes) = (world.manager(), journal.clone());
     manager.shutdown_timeout(Duration::from_millis(50));
     manager.task("brief", |_| async { Ok::<_, Error>(()) }).task("deaf", |_| hang(notes, "deaf"));
-    let _widgets = manager.caches().get(Watch::<Widget>::all());
+    let _widgets = manager.caches().share(Watch::<Widget>::all());
     let mut operator = world.run(manager);
     operator.idle().await;
     assert_eq!(operator.monitor().report().get("leader"), Some(&json!(null)));
@@ -88,7 +88,7 @@ async fn a_cache_whose_task_panics_stops_the_manager() {
 
     let world = World::new().await;
     let manager = world.manager();
-    let widgets = manager.caches().get(Watch::<Widget>::all());
+    let widgets = manager.caches().share(Watch::<Widget>::all());
     let _log = tracing::subscriber::set_default(tracing_subscriber::registry().with(BrokenLog));
     let error = until_it_fails(manager, world.plane.client_for("nobody")).await;
     assert_eq!((error.kind(), widgets.health().connection), (ErrorKind::Task, Connection::Crashed));

@@ -35,7 +35,7 @@ fn subscribe(changes: impl Stream<Item = Change<Pod>> + Send + 'static, reads: b
         if let Change::Added(pod) | Change::Updated { new: pod, .. } = change {
             // A Pod that does not decode spoils the sum, which the harness checks.
             let content = if reads { pod.decode().map_or(0, |pod| pod.content()) } else { 0 };
-            subscriber.event(pod.version(), content);
+            subscriber.event(pod.resource_version(), content);
         }
         std::future::ready(())
     }));
@@ -82,7 +82,7 @@ impl<K: Object + Content> Reader for CacheReader<K> {
         let objects = self.0.list(Query::all())?;
         let identities = objects.iter().map(|object| {
             let key = object.key();
-            hash(&[key.namespace().unwrap_or_default(), key.name(), object.version()])
+            hash(&[key.namespace().unwrap_or_default(), key.name(), object.resource_version()])
         });
         Ok(identities.collect())
     }

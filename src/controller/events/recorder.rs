@@ -151,7 +151,7 @@ impl Controller {
             note: Some(event.note.clone()),
             event_time: Some(MicroTime(series.first)),
             series: (*count > 1)
-                .then(|| EventSeries { count: *count, last_observed_time: MicroTime(series.last) }),
+                .then_some(EventSeries { count: *count, last_observed_time: MicroTime(series.last) }),
             reporting_instance: Some(cut(&instance, WORD_LIMIT).into()),
             reporting_controller: Some(reporter),
             ..v1::Event::default()

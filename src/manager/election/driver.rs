@@ -131,7 +131,7 @@ impl Election {
             match standing {
                 Standing::Leading => tracing::info!(lease = %self.key, identity = self.identity, "leading"),
                 Standing::Standby => {
-                    tracing::info!(lease = %self.key, identity = self.identity, "standing by")
+                    tracing::info!(lease = %self.key, identity = self.identity, "standing by");
                 }
                 Standing::Undecided => {}
             }

@@ -53,7 +53,7 @@ pub fn watch(body: &[u8]) -> bool {
 /// Tries one chunk, single bytes, and random sizes that the body itself seeds.
 fn same_at_any_split<T: PartialEq + Debug>(body: &[u8], read: impl Fn(&[&[u8]]) -> T) -> T {
     let whole = read(&[body]);
-    assert_eq!(read(&Vec::from_iter(body.chunks(1))), whole);
+    assert_eq!(read(&body.chunks(1).collect::<Vec<_>>()), whole);
     let mut random = fastrand::Rng::with_seed(body.iter().map(|byte| u64::from(*byte)).sum());
     let (mut rest, mut chunks) = (body, Vec::new());
     while !rest.is_empty() {

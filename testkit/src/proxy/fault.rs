@@ -1,6 +1,4 @@
-use std::time::Duration;
-
-use bytes::Bytes;
+use std::{sync::Arc, time::Duration};
 
 /// What goes wrong with the requests that a [rule](crate::Proxy::inject) matches.
 #[derive(Clone, Debug)]
@@ -21,13 +19,15 @@ pub enum Fault {
     /// The request is forwarded, and the connection is dropped when the server answers.
     LoseReply,
     /// The proxy answers, and nothing is forwarded. Open watches are cut, so that they meet this on return.
+    /// [`respond`](Self::respond) and [`status`](Self::status) make one.
+    #[non_exhaustive]
     Respond {
         /// The HTTP status.
         status: u16,
         /// The `Content-Type` header.
-        content_type: &'static str,
+        content_type: String,
         /// The whole body.
-        body: Bytes,
+        body: Arc<[u8]>,
     },
     /// A watch that resumes from a version asks for version 1 instead, and gets a real 410. Open watches are
     /// cut, so that they resume. The watch that follows a relist is rewritten too: limit the rule with
@@ -38,12 +38,17 @@ pub enum Fault {
 }
 
 impl Fault {
+    /// [Responds](Self::Respond) with any status and body.
+    pub fn respond(status: u16, content_type: &str, body: impl AsRef<[u8]>) -> Self {
+        Self::Respond { status, content_type: content_type.into(), body: body.as_ref().into() }
+    }
+
     /// [Responds](Self::Respond) as the API server does when it fails: with a `Status` object.
     pub fn status(code: u16, reason: &str, message: &str) -> Self {
         let status = serde_json::json!({
             "apiVersion": "v1", "kind": "Status", "metadata": {}, "status": "Failure",
             "code": code, "reason": reason, "message": message,
         });
-        Self::Respond { status: code, content_type: "application/json", body: status.to_string().into() }
+        Self::respond(code, "application/json", status.to_string())
     }
 }

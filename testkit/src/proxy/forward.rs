@@ -45,9 +45,8 @@ pub(super) async fn forward(
                 head.headers.insert(header::ACCEPT, json_only(exchange.request.accept())?);
             }
             Fault::Respond { status, content_type, body } => {
-                let response =
-                    Response::builder().status(*status).header(header::CONTENT_TYPE, *content_type);
-                canned = Some(response.body(Body::from(body.clone()))?);
+                let response = Response::builder().status(*status).header(header::CONTENT_TYPE, content_type);
+                canned = Some(response.body(Body::from(body.to_vec()))?);
             }
             Fault::Hold | Fault::Delay(_) | Fault::CutAfter(_) | Fault::LoseReply => {}
         }

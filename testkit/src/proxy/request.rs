@@ -52,7 +52,7 @@ impl Request {
     }
 
     /// The `Accept` header, or `""`.
-    pub fn accept(&self) -> &str {
+    pub(crate) fn accept(&self) -> &str {
         self.header("accept").unwrap_or("")
     }
 

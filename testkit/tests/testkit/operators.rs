@@ -45,7 +45,7 @@ async fn an_idempotent_operator_passes_a_crash_on_each_side_of_each_write() {
 
 #[tokio::test]
 async fn an_operator_that_is_not_idempotent_is_caught_at_the_write_that_it_repeats() {
-    let Err(Error::Diverged { when, expected, found }) = check(false).await else { panic!("it passed") };
+    let Err(Error::Diverged { when, expected, found, .. }) = check(false).await else { panic!("it passed") };
     assert!(
         when.starts_with("with a crash just after write 1 (POST") && when.ends_with("/secrets)"),
         "{when}"

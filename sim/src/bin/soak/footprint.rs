@@ -66,7 +66,7 @@ mod tests {
     #[test]
     fn a_leak_of_each_kind_is_caught_and_warming_up_is_not() {
         let flat = Footprint { memory_kib: 8000, tasks: 30, sockets: 20 };
-        let judge = |round: &dyn Fn(usize) -> Footprint| check_flat(&Vec::from_iter((0..60).map(round)));
+        let judge = |round: &dyn Fn(usize) -> Footprint| check_flat(&(0..60).map(round).collect::<Vec<_>>());
         assert!(judge(&|round| Footprint { memory_kib: 1000 + 700 * round.min(10), ..flat }).is_ok());
         assert!(judge(&|round| Footprint { memory_kib: 8000 + 40 * round, ..flat }).is_err());
         assert!(judge(&|round| Footprint { tasks: 30 + round / 2, ..flat }).is_err());

@@ -49,14 +49,14 @@ pub async fn serve(port: u16) -> Result<()> {
     controllers::declare(&mut manager);
     let caches = manager.caches();
     let (at_once, for_ever) = (Duration::ZERO, Duration::MAX);
-    let eager = Subscriber::start(caches.get(Watch::<Site>::all()), at_once, for_ever);
+    let eager = Subscriber::start(caches.share(Watch::<Site>::all()), at_once, for_ever);
     let slow = Subscriber::start(
-        caches.get(Watch::<ConfigMap>::all().backlog(4)),
+        caches.share(Watch::<ConfigMap>::all().backlog(4)),
         Duration::from_millis(25),
         for_ever,
     );
-    let rejoining = Subscriber::start(caches.get(Watch::<Secret>::all()), at_once, Duration::from_secs(3));
-    let _never_read = caches.get(Watch::<Site>::all().backlog(64)).subscribe();
+    let rejoining = Subscriber::start(caches.share(Watch::<Secret>::all()), at_once, Duration::from_secs(3));
+    let _never_read = caches.share(Watch::<Site>::all().backlog(64)).subscribe();
 
     let client = Client::try_from(Config::new(format!("http://127.0.0.1:{port}").parse()?))?;
     let operator = Operator::start(manager, client);

@@ -85,7 +85,7 @@ impl Fold {
                 let (name, identity) = identify(object);
                 self.versions.insert(name, identity).is_none()
             }
-            Change::Updated { old, new } => {
+            Change::Updated { old, new, .. } => {
                 let (name, identity) = identify(new);
                 self.versions.insert(name, identity) == Some(identify(old).1) && old.uid() == new.uid()
             }
@@ -102,7 +102,7 @@ impl Fold {
 }
 
 fn identify<K: Object>(object: &Cached<K>) -> (String, (String, String)) {
-    (object.key().name().into(), (object.uid().into(), object.version().into()))
+    (object.key().name().into(), (object.uid().into(), object.resource_version().into()))
 }
 
 fn lock(fold: &Mutex<Fold>) -> MutexGuard<'_, Fold> {

@@ -111,10 +111,7 @@ impl Trouble {
             Self::Impostor => rules.injected.extend(
                 [("text/html", "<html>Sign in</html>"), ("application/json", "{}"), ("application/json", "")]
                     .map(|(content_type, body)| {
-                        proxy.inject(
-                            sometimes,
-                            Fault::Respond { status: 200, content_type, body: body.into() },
-                        )
+                        proxy.inject(sometimes, Fault::respond(200, content_type, body))
                     }),
             ),
             Self::JsonOnly => {
