@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use futures::TryFutureExt;
 use http::{Request, header::ACCEPT};
 use http_body_util::BodyExt;
 use kube::{Client, client::Body};
@@ -43,12 +44,42 @@ async fn list(client: Client, path: &'static str) -> Result<()> {
 
 async fn watch(client: Client) -> Result<()> {
     let page: Value = client.request(Request::get(format!("{PODS}?limit=1")).body(Vec::new())?).await?;
-    let version = page["metadata"]["resourceVersion"].as_str().unwrap_or_default();
-    let body = open(&client, &format!("{PODS}?watch=true&resourceVersion={version}")).await?;
+    let version = page["metadata"]["resourceVersion"].as_str().unwrap_or_default().to_owned();
     let tallies = [Arc::new(Tally::default())];
-    let (tally, mut frames) = (tallies[0].clone(), Frames::default());
-    tokio::spawn(read(body, move |chunk| frames.skip(chunk, || tally.event("", 0))));
+    tokio::spawn(follow(client, version, tallies[0].clone()).map_err(|error| eprintln!("{error}")));
     contender::serve(|command| contender::answer_tallies(command, &tallies))
+}
+
+/// An overloaded server ends the watches that it cannot keep up with, so even the floor has to resume.
+async fn follow(client: Client, mut version: String, tally: Arc<Tally>) -> Result<()> {
+    loop {
+        let body = open(&client, &format!("{PODS}?watch=true&resourceVersion={version}")).await?;
+        let mut frames = Frames::default();
+        _ = read(body, |chunk| frames.skip(chunk, || tally.event("", 0))).await;
+        if !frames.last_head.is_empty() {
+            version = version_in(&frames.last_head).context("the watch ended in an error")?.into();
+        }
+    }
+}
+
+/// The resource version, from the start of an event.
+fn version_in(head: &[u8]) -> Option<&str> {
+    let envelope = field(field(head, 2)?, 1)?.strip_prefix(b"k8s\0")?;
+    str::from_utf8(field(field(field(envelope, 2)?, 1)?, 6)?).ok()
+}
+
+/// As much as there is of a field. All those before it must be length-delimited.
+fn field(mut message: &[u8], number: u8) -> Option<&[u8]> {
+    loop {
+        let (tag, rest) = message.split_first()?;
+        let (digits, rest) = rest.split_at(rest.iter().position(|byte| *byte < 0x80)? + 1);
+        let length = digits.iter().rev().fold(0, |length, digit| length << 7 | usize::from(digit & 0x7f));
+        let (payload, rest) = rest.split_at(length.min(rest.len()));
+        if tag >> 3 == number {
+            return Some(payload);
+        }
+        message = rest;
+    }
 }
 
 async fn open(client: &Client, path: &str) -> Result<Body> {
@@ -65,11 +96,16 @@ async fn read(mut body: Body, mut each: impl FnMut(&[u8])) -> Result<()> {
     Ok(())
 }
 
-/// Finds the ends of length-prefixed frames without keeping them.
+/// Enough of a frame to hold its object's name, UID and version.
+const HEAD: usize = 512;
+
+/// Finds the ends of length-prefixed frames, and keeps only the start of the last.
 #[derive(Default)]
 struct Frames {
     prefix: Vec<u8>,
     left: usize,
+    head: Vec<u8>,
+    last_head: Vec<u8>,
 }
 
 impl Frames {
@@ -85,8 +121,11 @@ impl Frames {
             } else {
                 let skipped = self.left.min(chunk.len());
                 self.left -= skipped;
+                self.head.extend_from_slice(&chunk[..skipped.min(HEAD - self.head.len())]);
                 chunk = &chunk[skipped..];
                 if self.left == 0 {
+                    std::mem::swap(&mut self.head, &mut self.last_head);
+                    self.head.clear();
                     ended();
                 }
             }
@@ -97,6 +136,15 @@ impl Frames {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_version_is_found_in_the_head_of_a_frame() {
+        let mut frames = Frames::default();
+        let stream = include_bytes!("../../../fuzz/seeds/watch/events.pb");
+        let first = 4 + u32::from_be_bytes(*stream.first_chunk().unwrap()) as usize;
+        frames.skip(&stream[..first + 9], || {});
+        assert_eq!(version_in(&frames.last_head), Some("42"));
+    }
 
     #[test]
     fn frames_are_counted_however_the_stream_is_cut() {
