@@ -50,7 +50,7 @@ where
 }
 
 async fn apply_child(cx: Context) -> anyhow::Result<()> {
-    let _: () = drop(cx.apply_owned(config_map("child", 1)).await?);
+    cx.apply_owned(config_map("child", 1)).await?;
     Ok(())
 }
 

@@ -5,8 +5,9 @@ use kubeloop::{
     Change, Context, Predicate, Watch,
     predicate::{annotations, finalizers, from_fn, generation, labels, projection},
 };
-use kubeloop_testkit::{Fault, Request, eventually};
+use kubeloop_testkit::eventually;
 use serde_json::json;
+use tokio::{runtime::Handle, sync::Semaphore};
 
 use crate::{fixtures::*, support::*};
 
@@ -93,27 +94,36 @@ async fn merging_does_not_hide_a_change_that_was_undone() {
     assert_eq!(until(&mut changes, "added end").await, ["lagged", "updated a"]);
 }
 
-#[tokio::test]
+#[tokio::test(flavor = "multi_thread")]
 async fn a_controller_that_lagged_runs_the_owner_of_a_child_that_it_never_saw() {
     let world = World::new().await;
     let owner = world.widget("owner").await;
     let (ran, mut manager) = (Journal::default(), world.manager());
+    let (cache, gate) = (manager.caches().share(Watch::<ConfigMap>::all()), Arc::new(Semaphore::new(0)));
+    let (stalled, journal) = (gate.clone(), ran.clone());
+    // A mapper runs on the controller's own task, which takes in nothing meanwhile.
+    let stall = move |_: &ConfigMap| {
+        journal.note("stalled");
+        tokio::task::block_in_place(|| drop(Handle::current().block_on(stalled.acquire())));
+        None::<&str>
+    };
     manager
         .controller("lagging", Watch::<Widget>::all())
         .owns(Watch::<ConfigMap>::all().backlog(1))
+        .watches(Watch::<ConfigMap>::all(), stall)
         .reconcile(noting(&ran));
     let mut operator = world.run(manager);
     operator.idle().await;
     ran.take();
 
-    // Both events then arrive in one burst, which overflows the backlog.
-    let held = world.proxy.inject(Request::is_watch, Fault::Hold);
+    world.config_map("first", "").await;
+    eventually("the stall", || ready(ran.count("stalled") == 1)).await;
     world.create::<ConfigMap>("child", owned_by(&owner)).await;
     world.delete::<ConfigMap>("child").await;
-    world.config_map("end", "").await;
-    drop(held);
+    caught_up(&cache, &world.config_map("end", "").await).await;
+    gate.add_permits(1);
     operator.idle().await;
-    assert!(ran.count("owner") > 0);
+    assert_eq!(ran.count("owner"), 1);
 }
 
 #[tokio::test]

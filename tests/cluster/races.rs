@@ -62,7 +62,7 @@ async fn an_event_that_comes_before_its_reply_is_skipped_and_a_foreign_one_after
         let world = World::new().await;
         let held = world.proxy.inject(is_write, Fault::Hold);
         let (mut operator, ran) = script(&world, async |_, cx| {
-            let _: () = drop(cx.apply_owned(config_map("child", 1)).await?);
+            cx.apply_owned(config_map("child", 1)).await?;
             Ok(())
         })
         .await;
@@ -75,6 +75,21 @@ async fn an_event_that_comes_before_its_reply_is_skipped_and_a_foreign_one_after
         operator.idle().await;
         assert_eq!(ran.entries(), ["run", FINE, "run"][..2 + usize::from(foreign)]);
     }
+}
+
+#[tokio::test]
+async fn an_event_that_waited_for_a_reply_in_vain_wakes_its_object() {
+    let world = World::new().await;
+    let _held = world.proxy.inject(is_write, Fault::Hold);
+    let (mut operator, ran) = script(&world, async |_, cx| {
+        cx.apply_owned(config_map("child", 1)).await.unwrap_err();
+        Ok(())
+    })
+    .await;
+    eventually("the event", || ready(operator.monitor().report()["caches"][1]["objects"] == 1)).await;
+    world.proxy.cut();
+    operator.idle().await;
+    assert_eq!(ran.entries(), ["run", FINE, "run"]);
 }
 
 #[tokio::test]
@@ -101,7 +116,7 @@ async fn a_relist_that_merges_an_own_write_with_another_wakes_the_writer() {
             &world,
             with(&gate, async |widget: Arc<Widget>, cx: Context, gate: Arc<Semaphore>| {
                 drop(gate.acquire().await);
-                let _: () = drop(cx.apply_status(&*widget, json!({"runs": 1})).await?);
+                cx.apply_status(&*widget, json!({"runs": 1})).await?;
                 Ok(())
             }),
         )
