@@ -185,7 +185,7 @@ async fn an_object_that_does_not_decode_affects_only_itself() {
         .controller("gadgets", Watch::<Gadget>::all())
         .backoff(MINUTE * 60, MINUTE * 60)
         .on_gone(move |last| {
-            let _: () = farewells.note(last.key().name());
+            farewells.note(last.key().name());
             ready(())
         })
         .reconcile(with(&ran, async |gadget: Arc<Gadget>, _, ran: Journal| {

@@ -95,8 +95,7 @@ async fn a_later_own_write_does_not_hide_that_a_child_was_orphaned() {
         let maps = Api::<ConfigMap>::namespaced(cx.client().clone(), cx.key().namespace().unwrap());
         let orphan = Patch::Merge(json!({"metadata": {"ownerReferences": null}}));
         maps.patch("child", &PatchParams::default(), &orphan).await?;
-        let _: () =
-            drop(cx.patch::<ConfigMap>("child", &Patch::Merge(json!({"data": {"other": "1"}}))).await?);
+        cx.patch::<ConfigMap>("child", &Patch::Merge(json!({"data": {"other": "1"}}))).await?;
         Ok(())
     };
     assert_eq!(runs_around_a_gap(&world, ready(()), adopt_and_touch, ready(())).await, 2);

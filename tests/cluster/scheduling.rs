@@ -105,7 +105,7 @@ async fn all_that_is_kept_for_an_object_goes_with_it_and_the_hook_runs_once() {
         .controller("tidy", Watch::<Widget>::all())
         .owns(Watch::<ConfigMap>::all())
         .on_gone(move |last| {
-            let _: () = hook.note(format!("gone {}", last.decode().unwrap().name_any()));
+            hook.note(format!("gone {}", last.decode().unwrap().name_any()));
             ready(())
         })
         .reconcile(with(
