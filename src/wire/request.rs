@@ -136,7 +136,9 @@ impl<'a> Call<'a> {
             (403, _) if lacks_rights => {
                 "; grant this verb with RBAC (`Manager::cluster_role` gives the rules that a manager needs)"
             }
-            (404, "list" | "watch") => "; the server does not serve this kind: is its CRD installed?",
+            (404, "list" | "watch") => {
+                "; the server does not serve this kind, so check that its CRD is installed"
+            }
             _ => "",
         };
         let answer = format!("{} {}", status.code, status.reason);

@@ -114,7 +114,7 @@ async fn a_crd_that_comes_late_is_named_and_then_followed() {
     assert!(at[4] - at[3] >= Duration::from_millis(800), "the fourth wait is at least half of 1.6 s");
     let error = cache.health().last_error.unwrap().to_string();
     let start = format!("cannot list latecomers.late.example.com in namespace {:?}", world.namespace);
-    assert!(error.starts_with(&start) && error.ends_with("is its CRD installed?"), "{error}");
+    assert!(error.starts_with(&start) && error.ends_with("check that its CRD is installed"), "{error}");
 
     world.plane.install_crd(&Latecomer::crd()).await.unwrap();
     eventually("the cache to sync", || ready(cache.health().synced)).await;

@@ -132,7 +132,7 @@ async fn a_refusal_is_reported_as_what_it_is_and_backed_off_from() {
         (301, "Moved Permanently (301)"),
         (307, "Temporary Redirect (307)"),
         (401, "check the credentials"),
-        (404, "is its CRD installed?"),
+        (404, "check that its CRD is installed"),
         (406, "(406)"),
         (429, "Too Many Requests (429)"),
         (500, "(500)"),

@@ -127,15 +127,16 @@ impl Election {
     }
 
     fn announce(&self, standing: Standing) {
-        if self.standing.send_if_modified(|known| std::mem::replace(known, standing) != standing) {
-            match standing {
-                Standing::Leading => tracing::info!(lease = %self.key, identity = self.identity, "leading"),
-                Standing::Standby => {
-                    tracing::info!(lease = %self.key, identity = self.identity, "standing by");
-                }
-                Standing::Undecided => {}
-            }
+        if *self.standing.borrow() == standing {
+            return;
         }
+        // Logged first, or a run's lines would come before it.
+        match standing {
+            Standing::Leading => tracing::info!(lease = %self.key, identity = self.identity, "leading"),
+            Standing::Standby => tracing::info!(lease = %self.key, identity = self.identity, "standing by"),
+            Standing::Undecided => {}
+        }
+        self.standing.send_replace(standing);
     }
 
     async fn read(&self, limit: Instant) -> Result<Option<Lease>, Error> {
