@@ -1,3 +1,5 @@
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|input: &[u8]| _ = kubeloop_fuzz::selector(input));
+libfuzzer_sys::fuzz_target!(|input: &[u8]| {
+    kubeloop_fuzz::selector(input);
+});

@@ -74,7 +74,7 @@ async fn story([first, second]: [&str; 2]) {
     maps.delete("lunch", &DeleteParams::default()).await.unwrap();
     settles_at("at one today", 3).await;
     let child = maps.get("lunch").await.unwrap();
-    assert_eq!(Vec::from_iter(child.owner_references().iter().map(|owner| &owner.uid)), [&uid]);
+    assert_eq!(child.owner_references().iter().map(|owner| &owner.uid).collect::<Vec<_>>(), [&uid]);
 
     notes.delete("lunch", &DeleteParams::default()).await.unwrap();
     eventually("the note to go", || async { notes.get_opt("lunch").await.unwrap().is_none() }).await;
