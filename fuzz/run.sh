@@ -1,6 +1,6 @@
 #!/bin/sh
 # Fuzzes each parser for SECONDS (default 60), and stops at the first finding.
-# Needs a nightly toolchain and `cargo install cargo-fuzz`.
+# Needs a nightly toolchain and `cargo install --locked cargo-fuzz`.
 #
 #     fuzz/run.sh [SECONDS [TARGET...]]
 set -eu
