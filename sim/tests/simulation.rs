@@ -16,6 +16,14 @@ fn every_guarantee_holds_in_the_first_histories() {
     assert!(runs > 1000 && faults > 1000, "too little happened: {runs} runs and {faults} faults");
 }
 
+/// An object that leaves its selector as its finalizer is stored, and a restore during a relist.
+#[test]
+fn the_rarest_orderings_hold_too() {
+    for seed in [174_766, 209_478, 288_127, 250_134, 416_522] {
+        assert_eq!(simulate(seed, false).failure, None);
+    }
+}
+
 #[test]
 fn a_seed_fixes_the_whole_history() {
     let digest = |seed| {

@@ -9,7 +9,7 @@ use super::{
     Context,
     request::{ATTEMPTS, Verb, Write},
 };
-use crate::{Cache, Error, Object};
+use crate::{Cache, Error, Key, Object};
 
 pub(super) struct Finalizer(pub(super) String);
 
@@ -18,7 +18,8 @@ impl Finalizer {
         object.finalizers().contains(&self.0)
     }
 
-    /// Gives the object with the finalizer on it or with its deletion begun, or `None` if it is gone.
+    /// Gives the object with the finalizer on it or with its deletion begun, or `None` if it is gone or has
+    /// left the cache's selectors.
     pub(super) async fn add<K: Object>(
         &self,
         object: Arc<K>,
@@ -70,6 +71,11 @@ async fn store<K: Object>(
         if current.meta().uid != object.meta().uid {
             return Ok(None);
         }
+        // Outside the selectors, nothing would ever take a new finalizer off again.
+        let is_adding = edit(&current).is_some_and(|names| names.len() > current.finalizers().len());
+        if is_adding && has_left(cache, key).await? {
+            return Ok(None);
+        }
         cache.shape(&mut current);
         object = Arc::new(current);
         if attempts >= ATTEMPTS && edit(&object).is_some() {
@@ -79,4 +85,12 @@ async fn store<K: Object>(
         }
     }
     Ok(Some(object))
+}
+
+async fn has_left<K: Object>(cache: &Cache<K>, key: &Key) -> Result<bool, Error> {
+    let cache = cache.erased();
+    match cache.target().filter(|target| !target.labels.is_empty() || !target.fields.is_empty()) {
+        Some(target) => Ok(!target.locate(key).await?.present),
+        None => Ok(false),
+    }
 }

@@ -179,6 +179,9 @@ impl Driver<'_> {
             while let Some(event) = events.read().map_err(|why| call.malformed(why))? {
                 last_event = Some(Instant::now());
                 self.deliver(encoding, event)?;
+                if self.machine.must_list_again() {
+                    return Ok(Ended::Quiet);
+                }
                 self.take_turns().await;
             }
             if last_event.unwrap_or(started).elapsed() > TRICKLE_LIMIT {

@@ -43,7 +43,7 @@ pub(super) enum Ended {
     Watch {
         full_term: bool,
     },
-    /// A watch was silent for so long that it may be dead.
+    /// A watch was given up: it was silent for so long that it may be dead, or its list must be made again.
     Quiet,
 }
 
@@ -51,6 +51,8 @@ pub(super) struct Machine {
     step: Step,
     /// Where a watch resumes. There is none while a list is under way.
     version: Option<String>,
+    /// The version that was given up for the list that is under way.
+    left_at: Option<String>,
     /// The server's versions went backwards, so equal versions no longer mean equal content.
     rewound: bool,
     protobuf: bool,
@@ -74,6 +76,7 @@ impl Machine {
         Self {
             step: Step::Stream,
             version: None,
+            left_at: None,
             rewound: false,
             protobuf,
             progressed: false,
@@ -103,8 +106,15 @@ impl Machine {
     }
 
     pub(super) fn listed(&mut self, version: &str) {
+        let went_back = |old: String| version::compare(version, &old) == Some(Ordering::Less);
+        // A list that is the first sign of a restore has trusted equal versions, and must be made again.
+        self.rewound = self.left_at.take().is_some_and(went_back) && !self.rewound;
         self.version = Some(version.into());
-        self.rewound = false;
+    }
+
+    /// The list that has just ended showed a restore.
+    pub(super) fn must_list_again(&self) -> bool {
+        self.rewound && self.version.is_some()
     }
 
     /// Takes the version of an event. Those inside a streaming list come in no order and are ignored.
@@ -145,6 +155,9 @@ impl Machine {
                 return self.back_off(None);
             }
             Err(error) => return self.fail(error),
+        }
+        if self.must_list_again() {
+            self.relist();
         }
         Next::default()
     }
@@ -196,7 +209,8 @@ impl Machine {
     }
 
     fn relist(&mut self) {
-        (self.step, self.version, self.stalls) = (Step::Stream, None, 0);
+        self.left_at = self.version.take().or(self.left_at.take());
+        (self.step, self.stalls) = (Step::Stream, 0);
     }
 
     fn back_off(&mut self, report: Option<Error>) -> Next {

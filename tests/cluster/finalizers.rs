@@ -159,3 +159,23 @@ async fn a_second_finalizer_on_one_controller_is_refused() {
     let error = manager.run_until(world.client.clone(), std::future::pending()).await.unwrap_err();
     assert!(error.to_string().contains("several finalizers"), "{error}");
 }
+
+#[tokio::test]
+async fn an_object_that_leaves_the_selector_just_before_its_finalizer_does_not_get_it() {
+    let world = World::new().await;
+    world.create::<Widget>("w", json!({"metadata": {"labels": {"mine": "yes"}}, "spec": {}})).await;
+    let held = world.proxy.inject(|request| request.method() == "PATCH", Fault::HoldRequest);
+    let (ran, mut manager) = (Journal::default(), world.manager());
+    manager
+        .controller("picky", Watch::<Widget>::all().labels("mine=yes"))
+        .finalizer("example.com/a", async |_, _| anyhow::Ok(Cleanup::Done))
+        .reconcile(noting(&ran));
+    let operator = world.run(manager);
+    eventually("the write", || async { held.hits() == 1 }).await;
+    world.merge::<Widget>("w", json!({"metadata": {"labels": {"mine": "no"}}})).await;
+    drop(held);
+    eventually("the conflict", || async { world.proxy.requests().iter().any(|it| it.status() == Some(409)) })
+        .await;
+    operator.stop().await.unwrap();
+    assert_eq!((world.get::<Widget>("w").await.unwrap().metadata.finalizers, ran.entries()), (None, vec![]));
+}
