@@ -1,20 +1,26 @@
 //! A cache of any type, as controllers and the manager hold it.
 
-use std::any::Any;
+use std::{any::Any, sync::Arc};
 
 use futures::future::BoxFuture;
 use kube::Client;
 use tokio::sync::futures::Notified;
 
 use super::{catch_up::ListFailures, division::Division, health::Health, lookup::Lookup, scope::Scope};
-use crate::{Error, executor::Executor, reflector::Target, resource::ShardSet, store::Filter};
+use crate::{
+    Error,
+    executor::Executor,
+    reflector::{Batching, Target},
+    resource::ShardSet,
+    store::Filter,
+};
 
 /// Holding one keeps the cache running.
 pub(crate) trait AnyCache: Any + Send + Sync {
     fn scope(&self) -> &Scope;
     fn health(&self) -> Health;
     /// Does nothing if it has started already. `executor` is for a cache that calls the user's functions.
-    fn start(&self, client: Client, executor: &Executor);
+    fn start(&self, client: Client, executor: &Executor, batching: Arc<Batching>);
     /// What it watches, in all namespaces, once it has started.
     fn target(&self) -> Option<&Target>;
     /// Calls `look` under the cache's read lock.

@@ -55,7 +55,7 @@ impl<K: Object> Cache<K> {
     /// Outside a tokio runtime.
     pub fn start(client: Client, watch: Watch<K>) -> Self {
         let informer = Arc::new(Informer::new(&watch, true));
-        informer.start(client, &Executor::default());
+        informer.start(client, &Executor::default(), Arc::default());
         Self::handle(informer, watch)
     }
 

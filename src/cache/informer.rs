@@ -26,7 +26,7 @@ use super::{
 use crate::{
     Cached, Error, Key, Object,
     executor::Executor,
-    reflector::{Incoming, Target},
+    reflector::{Batching, Incoming, Target},
     resource::{ShardSet, version::reached},
     store::{Filter, Intake, Known, Storage},
 };
@@ -165,13 +165,21 @@ impl<K: Object> AnyCache for Informer<K> {
         }
     }
 
-    fn start(&self, client: Client, executor: &Executor) {
+    fn start(&self, client: Client, executor: &Executor, batching: Arc<Batching>) {
         let settings = self.settings.lock();
         self.running.get_or_init(|| {
             let Settings { storage, compressed, .. } = &*settings;
             let Scope { kind, labels, fields, optional, .. } = self.state.scope.clone();
-            let target =
-                Target { client, kind, namespace: None, labels, fields, optional, compressed: *compressed };
+            let target = Target {
+                client,
+                kind,
+                namespace: None,
+                labels,
+                fields,
+                optional,
+                compressed: *compressed,
+                batching,
+            };
             self.state.contents.write().index_names = storage.indexes.keys().cloned().collect();
             let executor = if storage.has_callbacks() { executor.clone() } else { Executor::default() };
             let intake = Arc::new(Intake::new(storage.clone(), self.state.decoded_cache.clone()));

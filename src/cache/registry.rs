@@ -9,7 +9,7 @@ use kube::Client;
 use parking_lot::Mutex;
 
 use super::{any_cache::AnyCache, handle::Cache, informer::Informer, namespaces::Namespaces, watch::Watch};
-use crate::{Object, executor::Executor};
+use crate::{Object, executor::Executor, reflector::Batching};
 
 /// The caches of a [`Manager`](crate::Manager). Keep a clone to ask for more while it runs.
 #[derive(Clone)]
@@ -20,11 +20,17 @@ struct Registry {
     /// Set once the manager runs.
     client: Option<(Client, Executor)>,
     caches: Vec<Weak<dyn AnyCache>>,
+    batching: Arc<Batching>,
 }
 
 impl Caches {
     pub(crate) fn new(namespaces: Option<Namespaces>) -> Self {
-        Self(Arc::new(Mutex::new(Registry { namespaces, client: None, caches: Vec::new() })))
+        Self(Arc::new(Mutex::new(Registry {
+            namespaces,
+            client: None,
+            caches: Vec::new(),
+            batching: Arc::default(),
+        })))
     }
 
     /// The shared cache for `watch`. It starts with the manager or, if that is running, now. It stops
@@ -71,10 +77,9 @@ impl Caches {
         );
         if informer.is_none() {
             registry.caches.push(Arc::downgrade(&cache.erased()));
-            registry
-                .client
-                .iter()
-                .for_each(|(client, executor)| cache.informer.start(client.clone(), executor));
+            if let Some((client, executor)) = &registry.client {
+                cache.informer.start(client.clone(), executor, registry.batching.clone());
+            }
         }
         cache
     }
@@ -82,7 +87,9 @@ impl Caches {
     pub(crate) fn start(&self, client: &Client, executor: &Executor) {
         let mut registry = self.0.lock();
         registry.client = Some((client.clone(), executor.clone()));
-        registry.live().iter().for_each(|cache| cache.start(client.clone(), executor));
+        for cache in registry.live() {
+            cache.start(client.clone(), executor, registry.batching.clone());
+        }
     }
 
     pub(crate) fn live(&self) -> Vec<Arc<dyn AnyCache>> {

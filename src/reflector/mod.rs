@@ -1,6 +1,7 @@
 //! List, then watch: a state machine with no I/O and no clock, and its driver.
 
 mod alarm;
+mod batching;
 mod check;
 mod discovery;
 mod driver;
@@ -13,6 +14,7 @@ mod target;
 mod tests;
 mod watch;
 
+pub(crate) use batching::Batching;
 pub(crate) use discovery::{Discovery, Presence};
 pub(crate) use driver::Reflector;
 pub(crate) use sink::Sink;

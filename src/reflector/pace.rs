@@ -5,11 +5,7 @@
 
 use std::time::Duration;
 
-/// What should collect during one rest: half of Linux's smallest default receive buffer.
-const BATCH_BYTES: u32 = 64 << 10;
-
-/// A chunk that took this long to come was not in the socket yet.
-const DRY: Duration = Duration::from_micros(100);
+use super::batching::{BATCH_BYTES, DRY};
 
 /// Timers cannot keep a shorter rest, and the end of a list should not wait for a longer one.
 const RESTS: std::ops::RangeInclusive<Duration> = Duration::from_millis(2)..=Duration::from_millis(8);
@@ -23,7 +19,7 @@ impl Pace {
     /// How long to rest after a chunk for which the reader `waited`, in a list that has `lasted` so long.
     pub(super) fn rest(&mut self, length: usize, waited: Duration, lasted: Duration) -> Option<Duration> {
         self.bytes = self.bytes.saturating_add(length);
-        let batches = u32::try_from(self.bytes / BATCH_BYTES as usize).unwrap_or(u32::MAX);
+        let batches = u32::try_from(self.bytes / BATCH_BYTES).unwrap_or(u32::MAX);
         let per_batch = lasted.checked_div(batches)?;
         (waited >= DRY && per_batch >= *RESTS.start()).then(|| per_batch.min(*RESTS.end()))
     }

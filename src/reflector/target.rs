@@ -6,6 +6,7 @@ use http::header;
 use kube::Client;
 use tokio::time::timeout;
 
+use super::batching::Batching;
 use crate::{
     Error,
     resource::{Key, Kind},
@@ -38,6 +39,7 @@ pub(crate) struct Target {
     pub(crate) optional: bool,
     /// Lists come in gzipped pages.
     pub(crate) compressed: bool,
+    pub(crate) batching: Arc<Batching>,
 }
 
 /// Where an object stands on the server, as its watch would see it.

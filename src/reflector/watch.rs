@@ -7,6 +7,7 @@ use tokio::time::{Instant, sleep};
 
 use super::{
     alarm::Alarm,
+    batching::Batcher,
     check::recheck,
     list::{Reader, TRICKLE_LIMIT},
     machine::{Ended, IDLE_TIMEOUT},
@@ -54,6 +55,7 @@ impl<'a, S: Sink> Reader<'a, S> {
         let mut events = WatchEvents::new(encoding);
         let mut had_events = false;
         let mut pace = Pace::default();
+        let mut batcher = Batcher::new(&self.target.batching);
         let mut waiting_since = None;
         let mut paused = Duration::ZERO;
         let mut trickling = Duration::ZERO;
@@ -71,7 +73,7 @@ impl<'a, S: Sink> Reader<'a, S> {
                         _ => continue,
                     }
                 }
-                chunk = alarm.limit(asked + limit, response.chunk()) => chunk,
+                chunk = alarm.limit(asked + limit, batcher.receive(response.chunk())) => chunk,
             };
             let chunk = match chunk {
                 Some(Ok(Some(chunk))) => chunk,
@@ -85,12 +87,16 @@ impl<'a, S: Sink> Reader<'a, S> {
             let arrived = Instant::now();
             let waited = arrived - asked;
             waiting_since = None;
+            batcher.admit(chunk.len()).await;
             events.push(&chunk);
             while let Some(event) = events.read().map_err(|why| call.malformed(why))? {
                 if self.is_listing() && !event.can_be_in_list() {
                     return Ok(Ended::NotStreaming);
                 }
                 had_events = true;
+                if !self.is_listing() {
+                    batcher.count_event();
+                }
                 trickling = Duration::ZERO;
                 self.deliver(encoding, event)?;
                 self.take_turns().await;

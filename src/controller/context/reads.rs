@@ -217,6 +217,7 @@ impl Context {
                 }
                 Err(_) => {}
             }
+            let _hurry = source.cache.target().map(|target| target.batching.hurry());
             tokio::select! {
                 biased;
                 Some(()) = OptionFuture::from(asking.as_mut()) => asking = None,
