@@ -10,7 +10,7 @@ use super::throttle::Throttle;
 use crate::{
     Error, ErrorKind, Key,
     resource::Kind,
-    wire::{Call, OneShotBodies, Reply, SendOnce},
+    wire::{Call, Reply, SendOnce},
 };
 
 /// A request is repeated for this long while the server answers with `Retry-After`.
@@ -44,7 +44,7 @@ pub(crate) trait Tenure: Send + Sync {
 pub(crate) struct Gateway {
     controller: Arc<str>,
     throttle: Throttle,
-    bodies: OneShotBodies,
+    send_once: SendOnce,
     warned: Mutex<BTreeSet<String>>,
 }
 
@@ -53,7 +53,7 @@ impl Gateway {
         Self {
             throttle: Throttle::new(controller.clone(), concurrency),
             controller,
-            bodies: OneShotBodies::default(),
+            send_once: SendOnce::default(),
             warned: Mutex::default(),
         }
     }
@@ -124,8 +124,7 @@ impl Caller<'_> {
             }
             let mut request = request();
             if let Ok(request) = &mut request {
-                request.extensions_mut().insert(SendOnce);
-                request.extensions_mut().insert(self.gateway.bodies.clone());
+                request.extensions_mut().insert(self.gateway.send_once.clone());
             }
             let sent = Instant::now();
             let result = call.send(self.client, request).await;

@@ -70,7 +70,8 @@ impl Throttle {
                 }
             }
         };
-        self.stop.run_until_cancelled(wait).await;
+        // Boxed, so that the usual request does not pay for its size.
+        Box::pin(self.stop.run_until_cancelled(wait)).await;
     }
 
     /// Waits as the server asked, and tells whether to send the request again.

@@ -33,6 +33,7 @@ pub(crate) trait AnyCache: Any + Send + Sync {
     fn prepare(&self, filter: &Filter);
     /// Whether `Identified::stored` has this field manager's entries.
     fn keeps_fields_of(&self, manager: &str) -> bool;
+    fn shows_managed_fields(&self) -> bool;
     fn is_transformed(&self) -> bool;
     /// Says why an object in JSON does not decode into its Rust type, if it does not.
     #[cfg(feature = "app")]

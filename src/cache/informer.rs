@@ -250,6 +250,10 @@ impl<K: Object> AnyCache for Informer<K> {
         Decoder::JSON.decode::<K>(Encoding::Json, json).map(drop)
     }
 
+    fn shows_managed_fields(&self) -> bool {
+        self.settings.lock().storage.managed_fields
+    }
+
     fn is_transformed(&self) -> bool {
         !self.settings.lock().storage.transforms.is_empty()
     }

@@ -195,6 +195,6 @@ fn digest_without_values(secret: &Manifest) -> Result<Digest, Error> {
     let mut content = secret.content()?;
     let data = content.get_mut("data").and_then(Value::as_object_mut);
     data.into_iter().flat_map(|data| data.values_mut()).for_each(|value| *value = Value::Null);
-    content.insert("metadata".into(), serde_json::json!(secret.metadata));
+    content.insert("metadata".into(), serde_json::json!(*secret.metadata));
     Digest::of(&serialize(&content)?)
 }

@@ -67,10 +67,10 @@ impl Parent {
     pub(super) fn mark(&self, child: &Target) -> String {
         let mark = OwnerMark {
             controller: (*self.controller.name).into(),
-            resource: self.target.kind.to_string().into(),
+            resource: self.target.kind.resource.as_str().into(),
             namespace: self.target.key.namespace().unwrap_or_default().into(),
             name: self.target.key.name().into(),
-            child: child.to_string().into(),
+            child: child.address().text().into(),
         };
         serde_json::to_string(&mark).unwrap_or_default()
     }
@@ -148,7 +148,7 @@ impl Parent {
         let Target { kind, key } = &self.target;
         mark.name == key.name()
             && mark.namespace == key.namespace().unwrap_or_default()
-            && mark.resource == kind.to_string()
+            && mark.resource == kind.resource.as_str()
     }
 
     /// An object with no mark is this controller's work if nobody else has ever set a field of it. A field manager

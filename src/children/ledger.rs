@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use crate::{
     Error,
     resource::Address,
-    write::{Fight, Snapshot, WriteOptions},
+    write::{Fight, SentApply, Snapshot, WriteOptions},
 };
 
 /// How many of a run's applies are explained on the status page.
@@ -35,7 +35,7 @@ pub(crate) struct Record {
     pub(crate) fight: Option<Fight>,
     pub(crate) prune: Option<PruneRequest>,
     /// Why its first few applies could not be skipped.
-    pub(crate) sent_applies: Vec<String>,
+    pub(crate) sent_applies: Vec<SentApply>,
     /// The run is over, and a context that outlives it adds nothing.
     is_closed: bool,
 }
@@ -73,10 +73,10 @@ impl Ledger {
         if record.is_closed { R::default() } else { update(record.named.entry(address).or_default()) }
     }
 
-    pub(crate) fn explain_apply(&self, explain: impl FnOnce() -> String) {
+    pub(crate) fn explain_apply(&self, apply: SentApply) {
         let mut record = self.lock();
         if record.sent_applies.len() < EXPLAINED_APPLIES {
-            record.sent_applies.push(explain());
+            record.sent_applies.push(apply);
         }
     }
 
@@ -86,7 +86,7 @@ impl Ledger {
     }
 
     /// Ends the run, and gives the reasons for its applies.
-    pub(crate) fn close(&self) -> Vec<String> {
+    pub(crate) fn close(&self) -> Vec<SentApply> {
         let mut record = self.lock();
         record.is_closed = true;
         record.named = HashMap::default();

@@ -134,7 +134,7 @@ impl Tie {
         for (flag, _) in self.flags().into_iter().filter(|(_, is_on)| *is_on) {
             manifest.annotate(flag.annotation, flag.value);
         }
-        let metadata = &mut manifest.metadata;
+        let metadata = manifest.metadata_mut();
         match link {
             Link::Owned { blocks } if !self.is_outside() => {
                 metadata.owner_references.get_or_insert_default().push(self.reference(blocks));

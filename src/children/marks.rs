@@ -66,7 +66,7 @@ impl<'a> OwnerMark<'a> {
     /// The mark on the object at `address`, if it has one of its own.
     pub(crate) fn on(address: &Address, annotations: &'a BTreeMap<String, String>) -> Option<Self> {
         let mark: Self = serde_json::from_str(annotations.get(OWNER_ANNOTATION)?).ok()?;
-        (mark.child == address.to_string()).then_some(mark)
+        (mark.child == address.text()).then_some(mark)
     }
 }
 

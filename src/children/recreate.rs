@@ -213,7 +213,7 @@ fn with_content(request: &Request, content: &Value) -> Request {
 /// Creates the child under another name, as a dry run.
 fn preview(apply: &Request) -> Request {
     let mut manifest = apply.manifest().cloned().unwrap_or_default();
-    manifest.metadata.generate_name = Some(format!("{}-", apply.target.key.name()));
+    manifest.metadata_mut().generate_name = Some(format!("{}-", apply.target.key.name()));
     Request {
         target: apply.target.sibling(""),
         ..apply.related(Verb::Create, manifest.into(), Purpose::Trial)

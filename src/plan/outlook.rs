@@ -94,7 +94,7 @@ impl Outlook {
         request.version = request.version.and(version(&self.stored).map(Into::into));
         // The stored object may still name its earlier controller, and the server refuses a second.
         if let (Body::Object(manifest), true) = (&mut request.body, self.was_adopted) {
-            manifest.metadata.owner_references = None;
+            manifest.metadata_mut().owner_references = None;
         }
         Ok(request)
     }

@@ -128,7 +128,7 @@ impl Target {
     ) -> Result<PageEnd, Error> {
         let mut request = self.request("list", &[("limit", limit)], false);
         if let Ok(request) = &mut request {
-            request.extensions_mut().insert(SendOnce);
+            request.extensions_mut().insert(SendOnce::default());
         }
         self.read_list(call, request, visit).await
     }

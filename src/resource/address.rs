@@ -10,9 +10,17 @@ pub(crate) struct Address {
     pub(crate) key: Key,
 }
 
-/// As in `deployments.apps shop/web`. A child's owner annotation stores this text.
+impl Address {
+    /// As in `deployments.apps shop/web`. A child's owner annotation stores this text.
+    pub(crate) fn text(&self) -> String {
+        let namespace = self.key.namespace();
+        let slash = if namespace.is_some() { "/" } else { "" };
+        [self.resource.as_str(), " ", namespace.unwrap_or_default(), slash, self.key.name()].concat()
+    }
+}
+
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {}", self.resource, self.key)
+        f.write_str(&self.text())
     }
 }

@@ -7,10 +7,14 @@ use std::{
 };
 
 use kube::{Resource, core::ClusterResourceScope};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{Key, built_in::is_built_in};
 use crate::Error;
+
+/// What is escaped in a name that is part of a URL's path.
+const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b':');
 
 /// A Rust type for Kubernetes objects: a k8s-openapi type, a `#[derive(CustomResource)]`,
 /// `DynamicObject` or `PartialObjectMeta`. It is implemented for every type that fits.
@@ -31,14 +35,25 @@ impl<K> Object for K where
 
 /// The stored objects of a kind, whatever the version or form in which they are read. Cloning is cheap.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) struct GroupResource {
-    plural: Arc<str>,
-    group: Arc<str>,
-}
+pub(crate) struct GroupResource(Arc<str>);
 
 impl GroupResource {
+    fn new(group: &str, plural: &str) -> Self {
+        Self(if group.is_empty() { plural.into() } else { [plural, ".", group].concat().into() })
+    }
+
+    /// As `kubectl` and RBAC name it: `deployments.apps`.
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+
     pub(crate) fn is(&self, group: &str, plural: &str) -> bool {
-        *self.group == *group && *self.plural == *plural
+        let rest = self.0.strip_prefix(plural);
+        if group.is_empty() {
+            rest == Some("")
+        } else {
+            rest.and_then(|it| it.strip_prefix('.')) == Some(group)
+        }
     }
 }
 
@@ -59,10 +74,7 @@ pub(crate) struct Kind {
 impl Kind {
     pub(crate) fn new<K: Object>(description: &K::DynamicType) -> Self {
         Self {
-            resource: GroupResource {
-                plural: K::plural(description).into(),
-                group: K::group(description).into(),
-            },
+            resource: GroupResource::new(&K::group(description), &K::plural(description)),
             group: K::group(description).into(),
             api_version: K::api_version(description).into(),
             name: K::kind(description).into(),
@@ -127,28 +139,57 @@ impl Kind {
 
     /// Builds requests for this kind, with names and namespaces escaped.
     pub(crate) fn requests(&self, namespace: Option<&str>) -> kube::core::Request {
-        let resource = kube::core::ApiResource {
-            group: self.group.clone(),
-            version: self.api_version.rsplit('/').next().unwrap_or_default().into(),
-            api_version: self.api_version.clone(),
-            kind: self.name.clone(),
-            plural: self.plural.clone(),
-        };
-        let namespace = namespace.filter(|_| self.namespaced);
-        kube::core::Request::new(kube::core::DynamicObject::url_path(&resource, namespace))
+        kube::core::Request::new(self.collection_path(namespace))
+    }
+
+    /// The path of one object, with room for a query.
+    pub(crate) fn path_of(&self, key: &Key) -> String {
+        let mut path = self.collection_path(key.namespace());
+        path.push('/');
+        path.extend(utf8_percent_encode(key.name(), RESERVED));
+        path
+    }
+
+    fn collection_path(&self, namespace: Option<&str>) -> String {
+        let mut path = String::with_capacity(256);
+        path.extend([if self.group.is_empty() { "/api/" } else { "/apis/" }, &self.api_version]);
+        if let Some(namespace) = namespace.filter(|_| self.namespaced) {
+            path.push_str("/namespaces/");
+            path.extend(utf8_percent_encode(namespace, RESERVED));
+        }
+        path.extend(["/", &self.plural]);
+        path
     }
 }
 
-/// The resource as `kubectl` and RBAC name it: `deployments.apps`.
 impl fmt::Display for GroupResource {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.plural)?;
-        if self.group.is_empty() { Ok(()) } else { write!(f, ".{}", self.group) }
+        f.write_str(&self.0)
     }
 }
 
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.resource.fmt(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::{core::v1::ConfigMap, rbac::v1::ClusterRole};
+
+    use super::*;
+
+    #[test]
+    fn a_name_stays_one_segment_of_a_path() {
+        let key = Key::from(("a?b", "c d/%#é"));
+        assert_eq!(
+            Kind::new::<ConfigMap>(&()).path_of(&key),
+            "/api/v1/namespaces/a%3Fb/configmaps/c%20d%2F%25%23%C3%A9"
+        );
+        assert_eq!(
+            Kind::new::<ClusterRole>(&()).path_of(&("shop", "system:node").into()),
+            "/apis/rbac.authorization.k8s.io/v1/clusterroles/system:node"
+        );
     }
 }

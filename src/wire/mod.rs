@@ -29,7 +29,6 @@ pub(crate) use header::Header;
 pub(crate) use json::name_type;
 use malformed::FILLER_LIMIT;
 pub(crate) use malformed::{Malformed, OBJECT_LIMIT};
-pub(crate) use one_shot::OneShotBodies;
 pub(crate) use page::{Page, PageEnd};
 pub(crate) use request::{PROTOBUF_OR_JSON, Reply};
 #[cfg(feature = "http2")]

@@ -23,9 +23,9 @@ use parking_lot::Mutex;
 
 const LARGEST_BATCH: usize = 64;
 
-/// A caller that sends many requests keeps one, and gives it to each as an extension. Cloning is cheap.
+/// Cloning is cheap.
 #[derive(Clone, Default)]
-pub(crate) struct OneShotBodies(Arc<Mutex<Stock>>);
+pub(super) struct OneShotBodies(Arc<Mutex<Stock>>);
 
 #[derive(Default)]
 struct Stock {

@@ -66,7 +66,7 @@ impl<'a> Call<'a> {
         if head.status.is_success() {
             return Ok(response);
         }
-        Err(response.into_refusal(attempt::retry_after(&head.headers), limit).await)
+        Err(Box::pin(response.into_refusal(attempt::retry_after(&head.headers), limit)).await)
     }
 
     /// Sends a request that is answered with one object.

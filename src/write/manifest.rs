@@ -1,5 +1,7 @@
 //! A whole object on its way to the server. It is serialised once, and only its metadata stays open to change.
 
+use std::sync::Arc;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use bytes::Bytes;
 use kube::api::ObjectMeta;
@@ -19,10 +21,11 @@ pub(crate) fn serialize(value: &impl Serialize) -> Result<Vec<u8>, Error> {
     Ok(json)
 }
 
+/// Cloning is cheap.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Manifest {
     /// It has no name, namespace, UID or version: the request adds those.
-    pub(crate) metadata: ObjectMeta,
+    pub(crate) metadata: Arc<ObjectMeta>,
     /// What the caller wants the server to find.
     pub(super) uid: Option<String>,
     pub(super) version: Option<String>,
@@ -48,7 +51,7 @@ impl Manifest {
         metadata.managed_fields = None;
         let uid = metadata.uid.take();
         let version = metadata.resource_version.take().filter(|version| !version.is_empty());
-        let mut manifest = Self { metadata, uid, version, content: content.into() };
+        let mut manifest = Self { metadata: Arc::new(metadata), uid, version, content: content.into() };
         if target.kind.is_secret() && members.iter().any(|(name, _)| name == "stringData") {
             manifest.fold_string_data()?;
         }
@@ -74,7 +77,7 @@ impl Manifest {
     /// For a run's memory. The order of members does not count.
     pub(crate) fn hash(&self) -> u64 {
         let mut metadata = Vec::new();
-        push_json(&mut metadata, &self.metadata);
+        push_json(&mut metadata, &*self.metadata);
         let content = self.content_json();
         let members = hash_value(&mut serde_json::Deserializer::from_slice(&content));
         quick_hash((members.ok_or(&content), metadata))
@@ -96,8 +99,12 @@ impl Manifest {
         memchr::memmem::find(&self.content, name.as_bytes()).is_some()
     }
 
+    pub(crate) fn metadata_mut(&mut self) -> &mut ObjectMeta {
+        Arc::make_mut(&mut self.metadata)
+    }
+
     pub(crate) fn annotate(&mut self, name: &str, value: impl Into<String>) {
-        self.metadata.annotations.get_or_insert_default().insert(name.into(), value.into());
+        self.metadata_mut().annotations.get_or_insert_default().insert(name.into(), value.into());
     }
 
     /// The object, saying what and where it is, with these conditions on it.
@@ -126,7 +133,7 @@ impl Manifest {
             creation_timestamp: None,
             generation: None,
             self_link: None,
-            ..self.metadata.clone()
+            ..ObjectMeta::clone(&self.metadata)
         };
         let mut fields = self.content()?;
         if owned != ObjectMeta::default() {

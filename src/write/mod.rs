@@ -53,6 +53,6 @@ pub use options::WriteOptions;
 pub(crate) use plain::Plain;
 pub(crate) use proof::owned_digest;
 pub(crate) use repair::is_immutable;
-pub(crate) use request::{Body, Purpose, Request, Subresource, Verb};
+pub(crate) use request::{Body, Purpose, Request, SentApply, Subresource, Verb};
 pub(crate) use snapshot::{Live, Metadata, Snapshot};
 pub(crate) use target::Target;

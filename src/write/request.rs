@@ -1,9 +1,9 @@
 //! One request that changes an object.
 
-use std::{borrow::Cow, sync::Arc, time::Duration};
+use std::{borrow::Cow, fmt, sync::Arc, time::Duration};
 
 use http::{HeaderValue, header};
-use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions, ValidationDirective};
+use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -67,6 +67,20 @@ pub(crate) enum Purpose {
     Bookkeeping,
     /// It asks the server what it would do, and leaves nothing behind.
     Trial,
+}
+
+/// An apply that could not be skipped, for the status page.
+pub(crate) struct SentApply {
+    pub(crate) target: Target,
+    pub(crate) is_status: bool,
+    pub(crate) why: Cow<'static, str>,
+}
+
+impl fmt::Display for SentApply {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let part = if self.is_status { "the status of " } else { "" };
+        write!(f, "{part}{}: {}", self.target, self.why)
+    }
 }
 
 #[derive(Clone)]
@@ -183,24 +197,24 @@ impl Request {
             let rule = format!("the name of a field manager must be 1 to {LONGEST_MANAGER} bytes");
             return Err(kube::core::request::Error::Validation(rule));
         }
-        let requests = self.target.kind.requests(self.target.key.namespace());
+        let requests = || self.target.kind.requests(self.target.key.namespace());
         let name = self.target.key.name();
         let post =
             || PostParams { field_manager: Some((*self.manager).into()), dry_run: self.options.dry_run };
         let mut request = match self.verb {
-            Verb::Create => requests.create(&post(), self.conditional_body())?,
-            Verb::Replace => requests.replace(name, &post(), self.conditional_body())?,
-            Verb::Delete => requests.delete(name, &self.delete_options())?,
+            Verb::Create => requests().create(&post(), self.conditional_body())?,
+            Verb::Replace => requests().replace(name, &post(), self.conditional_body())?,
+            Verb::Delete => requests().delete(name, &self.delete_options())?,
             Verb::Evict => {
                 let mut eviction =
                     json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}});
                 eviction["deleteOptions"] = json!(self.delete_options());
-                requests.create_subresource("eviction", name, &post(), eviction.to_string().into())?
+                requests().create_subresource("eviction", name, &post(), eviction.to_string().into())?
             }
-            Verb::Apply => self.patch(&requests, "application/apply-patch+yaml")?,
-            Verb::MergePatch => self.patch(&requests, "application/merge-patch+json")?,
-            Verb::StrategicPatch => self.patch(&requests, "application/strategic-merge-patch+json")?,
-            Verb::JsonPatch => self.patch(&requests, "application/json-patch+json")?,
+            Verb::Apply => self.patch("application/apply-patch+yaml")?,
+            Verb::MergePatch => self.patch("application/merge-patch+json")?,
+            Verb::StrategicPatch => self.patch("application/strategic-merge-patch+json")?,
+            Verb::JsonPatch => self.patch("application/json-patch+json")?,
         };
         if self.decoder.reads_protobuf() {
             request.headers_mut().insert(header::ACCEPT, HeaderValue::from_static(PROTOBUF_OR_JSON));
@@ -211,27 +225,32 @@ impl Request {
         Ok(request)
     }
 
-    fn patch(&self, requests: &kube::core::Request, content_type: &'static str) -> HttpRequest {
+    /// kube's builder would serialise the body itself.
+    fn patch(&self, content_type: &'static str) -> HttpRequest {
         let is_apply = self.verb == Verb::Apply;
-        let parameters = PatchParams {
-            field_manager: Some((*self.manager).into()),
-            dry_run: self.options.dry_run,
-            force: is_apply && !self.options.no_force,
-            // An apply with an unknown field is refused in any case. Asked to validate, the server parses it twice.
-            // What a schema lacks of kubeloop's own fields is meant to be dropped.
-            field_validation: (is_apply || self.purpose != Purpose::Call)
-                .then_some(ValidationDirective::Ignore),
-        };
-        let name = self.target.key.name();
-        let blank = Patch::Apply(());
-        let mut request = match self.subresource {
-            Some(Subresource::Status) => requests.patch_subresource("status", name, &parameters, &blank)?,
-            Some(Subresource::Scale) => requests.patch_subresource("scale", name, &parameters, &blank)?,
-            None => requests.patch(name, &parameters, &blank)?,
-        };
-        *request.body_mut() = self.conditional_body();
-        request.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
-        Ok(request)
+        let mut url = self.target.kind.path_of(&self.target.key);
+        url.push_str(match self.subresource {
+            Some(Subresource::Status) => "/status?",
+            Some(Subresource::Scale) => "/scale?",
+            None => "?",
+        });
+        if self.options.dry_run {
+            url.push_str("dryRun=All&");
+        }
+        if is_apply && !self.options.no_force {
+            url.push_str("force=true&");
+        }
+        url.push_str("fieldManager=");
+        url.extend(form_urlencoded::byte_serialize(self.manager.as_bytes()));
+        // An apply with an unknown field is refused in any case. Asked to validate, the server parses it twice.
+        // What a schema lacks of kubeloop's own fields is meant to be dropped.
+        if is_apply || self.purpose != Purpose::Call {
+            url.push_str("&fieldValidation=Ignore");
+        }
+        http::Request::patch(url)
+            .header(header::CONTENT_TYPE, HeaderValue::from_static(content_type))
+            .body(self.conditional_body())
+            .map_err(kube::core::request::Error::BuildRequest)
     }
 
     fn delete_options(&self) -> DeleteParams {

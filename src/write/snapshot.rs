@@ -25,6 +25,8 @@ use crate::{
 #[derive(Clone)]
 pub(crate) struct Snapshot {
     pub(crate) target: Target,
+    /// [`decode`](Self::decode) leaves them out of a reply, as a cache does.
+    pub(crate) hides_managed_fields: bool,
     decoder: Decoder,
     origin: Origin,
 }
@@ -54,7 +56,7 @@ impl Snapshot {
         decoder: Decoder,
         is_whole: bool,
     ) -> Self {
-        Self { target, decoder, origin: Origin::Cache { entry, is_whole } }
+        Self { target, hides_managed_fields: false, decoder, origin: Origin::Cache { entry, is_whole } }
     }
 
     /// A reply that is no stored object, such as a `Status`, has an empty UID and version.
@@ -63,7 +65,12 @@ impl Snapshot {
         let target = if target.key.name().is_empty() { target.sibling(&header.name) } else { target };
         let uid = header.uid.into_owned();
         let version = header.version.into_owned();
-        Self { target, decoder, origin: Origin::Server(Arc::new(Reply { encoding, bytes, uid, version })) }
+        Self {
+            target,
+            hides_managed_fields: false,
+            decoder,
+            origin: Origin::Server(Arc::new(Reply { encoding, bytes, uid, version })),
+        }
     }
 
     pub(crate) fn from_json(target: Target, json: Vec<u8>) -> Self {
@@ -101,7 +108,7 @@ impl Snapshot {
         if let Some(cached) = self.cache_entry().and_then(|entry| Cached::<T>::recover(entry.clone())) {
             return cached.decode_unshared();
         }
-        let (encoding, bytes) = self.bytes()?;
+        let (encoding, bytes) = if self.hides_managed_fields { self.stripped()? } else { self.bytes()? };
         let decoded = self.decoder.decode_over(None, encoding, &bytes);
         decoded.map(Arc::unwrap_or_clone).map_err(|why| self.undecodable(&why))
     }
@@ -134,12 +141,17 @@ impl Snapshot {
 
     /// The object as JSON, without its `managedFields`.
     pub(crate) fn to_value(&self) -> Result<Value, Error> {
+        let (encoding, bytes) = self.stripped()?;
+        self.decoder.decode_part(encoding, &bytes).map_err(|why| self.undecodable(&why))
+    }
+
+    fn stripped(&self) -> Result<(Encoding, Cow<'_, [u8]>), Error> {
         let (encoding, bytes) = self.bytes()?;
         let header =
             Header::scan_unversioned(encoding, &bytes).map_err(|why| self.undecodable(&why.to_string()))?;
         let mut stripped = Vec::with_capacity(bytes.len());
         header.strip(&bytes, &mut stripped);
-        self.decoder.decode_part(encoding, &stripped).map_err(|why| self.undecodable(&why))
+        Ok((encoding, stripped.into()))
     }
 
     pub(crate) fn bytes(&self) -> Result<(Encoding, Cow<'_, [u8]>), Error> {

@@ -36,7 +36,7 @@ impl Target {
 
     /// A name goes into a URL's path, where some would mean something other than one object.
     pub(crate) fn check_name(&self) -> Result<(), Error> {
-        let is_unusable = |part: &str| matches!(part, "" | "." | "..") || part.contains('/');
+        let is_unusable = |part: &str| matches!(part, "" | "." | "..") || part.contains(['/', '%']);
         if is_unusable(self.key.name()) || self.key.namespace().is_some_and(is_unusable) {
             let Self { kind, key } = self;
             return Err(Error::usage(format!("{:?} is not a valid name for {kind}", key.to_string())));

@@ -24,7 +24,7 @@ use crate::{
     plan::{Draft, recording_client},
     resource::{GroupResource, Kind},
     wire::Decoder,
-    write::{Applier, Body, Inheritance, Life, Memory, Owner, Purpose, Request, Target, Verb},
+    write::{Applier, Body, Inheritance, Life, Memory, Owner, Purpose, Request, SentApply, Target, Verb},
 };
 
 /// One run's access to the cluster. Cloning is cheap.
@@ -184,7 +184,7 @@ impl Context {
     }
 
     /// Gives the reasons for the run's first few applies.
-    pub(in crate::controller) fn end_run(&self, succeeded: bool) -> Box<[String]> {
+    pub(in crate::controller) fn end_run(&self, succeeded: bool) -> Box<[SentApply]> {
         self.run.memory.lock().end_run(succeeded);
         self.run.ledger.close().into()
     }

@@ -12,7 +12,7 @@ use crate::{
     },
     resource::Address,
     wire::{Header, Reply},
-    write::{Purpose, Request, Snapshot, Subresource, Verb},
+    write::{Purpose, Request, SentApply, Snapshot, Subresource, Verb},
 };
 
 impl Context {
@@ -28,8 +28,8 @@ impl Context {
         }
         if let (Purpose::Apply(why), None) = (&request.purpose, contested) {
             self.controller().applies.count_sent();
-            let part = if request.is_status() { "the status of " } else { "" };
-            self.run.ledger.explain_apply(|| format!("{part}{}: {why}", request.target));
+            let (target, is_status) = (request.target.clone(), request.is_status());
+            self.run.ledger.explain_apply(SentApply { target, is_status, why: why.clone() });
         }
         let mut pending = None;
         let begin = || {
@@ -43,10 +43,19 @@ impl Context {
             pending.end(request, contested, answer.as_ref())?;
         }
         let Reply { encoding, bytes, .. } = answer?;
-        let reply = Snapshot::reply(request.target.clone(), encoding, bytes, request.decoder);
+        let mut reply = Snapshot::reply(request.target.clone(), encoding, bytes, request.decoder);
+        reply.hides_managed_fields = self.hides_managed_fields(request);
         self.log_write(request);
         self.note_own_reply(request, &reply);
         Ok(reply)
+    }
+
+    /// Where a cached object could stand in for the reply, the two read alike. That also spares most of a decode.
+    fn hides_managed_fields(&self, request: &Request) -> bool {
+        let sources = self.sources_of(&request.target.kind.resource);
+        matches!(request.purpose, Purpose::Apply(_) | Purpose::Bookkeeping)
+            && !sources.is_empty()
+            && !sources.iter().any(|source| source.cache.shows_managed_fields())
     }
 
     fn note_own_reply(&self, request: &Request, reply: &Snapshot) {
@@ -146,7 +155,8 @@ impl<'a> PendingWrite<'a> {
             Effect::Stored {
                 uid: header.uid.into_owned(),
                 version: header.version.into_owned(),
-                labels: (request.subresource != Some(Subresource::Scale)).then_some(header.labels),
+                labels: (request.subresource != Some(Subresource::Scale))
+                    .then(|| header.labels.as_str().into()),
             }
         };
         Ok(Some(Receipt { proof, sent_members, ..receipt(key, effect) }))

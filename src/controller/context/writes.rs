@@ -215,7 +215,7 @@ impl Context {
         let ours =
             [controller.cleanup_finalizers.clone(), controller.identity.children_finalizers()].concat();
         for name in self.own_object().finalizers().iter().filter(|name| ours.contains(name)) {
-            let given = manifest.metadata.finalizers.get_or_insert_default();
+            let given = manifest.metadata_mut().finalizers.get_or_insert_default();
             if !given.contains(name) {
                 given.push(name.clone());
             }

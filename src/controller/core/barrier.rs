@@ -17,7 +17,7 @@ pub(crate) enum Effect {
         uid: String,
         version: String,
         /// The reply of the `scale` subresource has none.
-        labels: Option<String>,
+        labels: Option<Box<str>>,
     },
     /// A delete has no dependable version. The caches in `held_by` had that UID when the write was sent, so
     /// its absence there means "gone" and not "not seen yet".

@@ -5,6 +5,7 @@ use std::{collections::VecDeque, time::Duration};
 use tokio::time::Instant;
 
 use super::cause::Causes;
+use crate::write::SentApply;
 
 const KEPT_RUNS: usize = 5;
 
@@ -35,7 +36,7 @@ pub(crate) struct RunRecord {
     pub(crate) ending: Ending,
     pub(crate) error: Option<Box<str>>,
     /// Why the first few applies that it sent could not be skipped.
-    pub(crate) sent_applies: Box<[String]>,
+    pub(crate) sent_applies: Box<[SentApply]>,
 }
 
 impl RunRecord {

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, ops::Bound, sync::Arc, time::Duration};
 
+use foldhash::HashSet;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
@@ -53,6 +54,8 @@ pub(crate) struct Core {
     pub(super) dependencies: Dependencies,
     /// When each job that is under way began. A gone hook has no time, as it is no run.
     pub(super) jobs: BTreeMap<Key, Option<Instant>>,
+    /// The incarnations that have a run under way, which ask for themselves at each read and write.
+    running: HashSet<u64>,
     pub(super) cancellations: Vec<Key>,
     /// There is none if it runs every object.
     pub(super) share: Option<Box<HeldShards>>,
@@ -128,6 +131,7 @@ impl Core {
             slots: BTreeMap::new(),
             dependencies: Dependencies::default(),
             jobs: BTreeMap::new(),
+            running: HashSet::default(),
             cancellations: Vec::new(),
             share: None,
             writes: WriteLog::default(),
@@ -197,6 +201,9 @@ impl Core {
         self.jobs.remove(key);
         self.cancellations.retain(|cancelled| cancelled != key);
         let state = self.slots.get_mut(key).and_then(|slot| slot.state.as_deref_mut());
+        if let Some(state) = &state {
+            self.running.remove(&state.incarnation);
+        }
         let Some(state) = state.filter(|state| state.end.is_none()) else {
             self.free(key, now);
             return false;
@@ -260,6 +267,7 @@ impl Core {
         let state = slot.state.get_or_insert_with(fresh);
         let id = ObjectId { key: key.clone(), incarnation: state.incarnation };
         let job = Job::Reconcile { id, uid, is_first, memory: state.memory.clone() };
+        self.running.insert(state.incarnation);
         self.jobs.insert(key, Some(now));
         Some(Output::Start(start, job))
     }
@@ -272,8 +280,9 @@ impl Core {
 
     /// False for a context that has outlived its object.
     pub(super) fn is_current(&self, id: &ObjectId) -> bool {
-        let state = self.slots.get(&id.key).and_then(|slot| slot.state.as_ref());
-        state.is_some_and(|state| state.incarnation == id.incarnation)
+        let state = || self.slots.get(&id.key).and_then(|slot| slot.state.as_ref());
+        self.running.contains(&id.incarnation)
+            || state().is_some_and(|state| state.incarnation == id.incarnation)
     }
 
     /// A trigger for a name that no object has leaves nothing behind: an add runs anyway.

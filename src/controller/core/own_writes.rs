@@ -144,6 +144,9 @@ impl OwnWrites {
             keys.insert(key.clone());
         }
         let record = self.records.entry(Address { resource, key }).or_default();
+        // Most objects are written once before their record goes.
+        record.expected.reserve_exact(1);
+        record.barriers.reserve_exact(1);
         match (proof, &barrier.effect) {
             (Some(proof), _) => record.expected.push_back(Expected::Proven { proof, sent_members }),
             (None, Effect::Stored { version, .. }) => {

@@ -1,6 +1,9 @@
 //! The inputs that come from caches: which objects a change or a list wakes.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use tokio::time::Instant;
 
@@ -117,7 +120,7 @@ impl Core {
                 })
         };
         let concerned = self.writes.all().filter(|(writer, writes)| is_concerned(writer, writes));
-        for writer in concerned.map(|(writer, _)| writer.clone()).collect::<Vec<_>>() {
+        for writer in concerned.map(|(writer, _)| writer.clone()).collect::<BTreeSet<_>>() {
             self.wake(&writer, Cause::Lagged, now);
         }
         let is_stale = |read: &Read| match read {

@@ -211,7 +211,7 @@ impl Core {
             took_seconds: run.took.as_secs_f64(),
             result: run.ending,
             error: run.error.as_deref().map(Into::into),
-            sent_applies: run.sent_applies.to_vec(),
+            sent_applies: run.sent_applies.iter().map(ToString::to_string).collect(),
         });
         let reads = self.dependencies.of(key).take(REPORTED_READS);
         ObjectReport {

@@ -1,10 +1,8 @@
 //! The own writes of every object, kept until each cache has shown them.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::{collections::BTreeSet, time::Duration};
 
+use foldhash::HashMap;
 use tokio::time::Instant;
 
 use super::own_writes::{OwnWrites, Reaction, WriteOutcome};
@@ -25,7 +23,7 @@ const SWEEP_SLACK: Duration = Duration::from_millis(500);
 /// An object that has written nothing lately takes no room here.
 #[derive(Default)]
 pub(super) struct WriteLog {
-    writers: BTreeMap<Key, Writer>,
+    writers: HashMap<Key, Writer>,
     /// When to look for writes that can be forgotten.
     sweeps: BTreeSet<(Instant, Key)>,
     /// How many writes have ended. It numbers their barriers.
@@ -44,6 +42,7 @@ impl WriteLog {
         self.writers.get_mut(object).map(|writer| &mut *writer.writes)
     }
 
+    /// In no order.
     pub(super) fn all(&self) -> impl Iterator<Item = (&Key, &OwnWrites)> {
         self.writers.iter().map(|(object, writer)| (object, &*writer.writes))
     }
@@ -99,6 +98,9 @@ impl WriteLog {
     pub(super) fn forget(&mut self, object: &Key) {
         if let Some(due) = self.writers.remove(object).and_then(|writer| writer.sweep_at) {
             self.sweeps.remove(&(due, object.clone()));
+        }
+        if self.writers.len() < self.writers.capacity() / 64 {
+            self.writers.shrink_to_fit();
         }
     }
 
