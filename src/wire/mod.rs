@@ -5,13 +5,14 @@ mod buffer;
 mod call;
 mod decode;
 mod events;
+pub(crate) mod field_tree;
 pub(crate) mod fingerprint;
 #[cfg(feature = "gzip")]
 mod gzip;
 mod header;
 mod json;
 mod malformed;
-mod managed_fields;
+pub(crate) mod managed_fields;
 mod one_shot;
 mod page;
 pub(crate) mod parts;

@@ -1,7 +1,5 @@
 //! Parts of a JSON document that is held whole, found without decoding the rest.
 
-#![cfg_attr(not(feature = "webhooks"), allow(dead_code, reason = "only webhooks take lists apart"))]
-
 use std::borrow::Cow;
 
 use super::{

@@ -195,7 +195,7 @@ impl Apply {
     }
 
     fn find_difference(&self, live: &Live, compares_values: bool) -> Result<Option<Difference>, Error> {
-        let Value::Object(declared) = self.fields()? else { return Ok(None) };
+        let Some(declared) = self.request.manifest() else { return Ok(None) };
         find_difference(declared, live, &self.request.applier(), compares_values)
     }
 

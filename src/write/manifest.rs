@@ -40,10 +40,7 @@ impl Manifest {
             .map_err(|_| Error::usage(format!("a write to {target} must be a JSON object")))?;
         let mut content = Vec::with_capacity(json.len());
         for (name, value) in members.iter().filter(|(name, _)| is_content(name)) {
-            content.push(b',');
-            push_json(&mut content, name);
-            content.push(b':');
-            content.extend_from_slice(value);
+            push_member(&mut content, name, value);
         }
         metadata.name = None;
         metadata.namespace = None;
@@ -142,6 +139,22 @@ impl Manifest {
         Ok(fields.into())
     }
 
+    /// A child's [`fields`](Self::fields) as JSON, in the order of their names and with no status.
+    pub(super) fn fields_of_child(&self) -> Option<Vec<u8>> {
+        let (content, metadata) = (self.content_json(), serialize(&*self.metadata).ok()?);
+        let mut members = parts::members(&content).ok()?;
+        members.retain(|(name, _)| name != "status");
+        members.push(("metadata".into(), &metadata));
+        members.sort_unstable();
+        let mut json = Vec::with_capacity(content.len() + metadata.len() + 16);
+        for (name, value) in &members {
+            push_member(&mut json, name, value);
+        }
+        json[0] = b'{';
+        json.push(b'}');
+        Some(json)
+    }
+
     /// The server stores `stringData` in `data`, but records its writer as the owner of `stringData`. A key that was
     /// later left out would then stay for good.
     fn fold_string_data(&mut self) -> Result<(), Error> {
@@ -178,6 +191,14 @@ struct Identified<'a> {
 
 pub(crate) fn is_content(member: &str) -> bool {
     !matches!(member, "apiVersion" | "kind" | "metadata")
+}
+
+/// With a comma before it.
+fn push_member(out: &mut Vec<u8>, name: &str, value: &[u8]) {
+    out.push(b',');
+    push_json(out, name);
+    out.push(b':');
+    out.extend_from_slice(value);
 }
 
 /// For strings, metadata and JSON values, none of which can fail to serialise.

@@ -65,7 +65,7 @@ fn fingerprint(object: &Snapshot) -> Option<u64> {
     if entry.identity().generation == 0 || !object.target.kind.tracks_generation() {
         return None;
     }
-    let (encoding, bytes) = entry.stored().ok()?;
+    let (encoding, bytes) = object.bytes().ok()?;
     let mut hasher = quick_hasher();
     hash_metadata(encoding, &bytes, &mut hasher).ok()?;
     Some(hasher.finish())

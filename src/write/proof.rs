@@ -17,9 +17,16 @@ use super::{
     applier::Applier,
     field_set::{ItemStep, Path, branches, find_item, is_entry_of, is_leaf, match_items, tree_of},
     hash::quick_hasher,
+    manifest::Manifest,
     snapshot::Snapshot,
 };
-use crate::Error;
+use crate::{
+    Error,
+    wire::{
+        field_tree,
+        managed_fields::{self, EntryName},
+    },
+};
 
 /// Where a declaration and an object part ways. It shows no value, nor the key of a list's item.
 #[derive(Clone, Debug, PartialEq)]
@@ -57,11 +64,16 @@ impl fmt::Display for Difference {
 
 /// The first difference between `declared` and the object, if there is one.
 pub(super) fn find_difference(
-    mut declared: Map<String, Value>,
+    declared: &Manifest,
     object: &Snapshot,
     applier: &Applier,
     compares_values: bool,
 ) -> Result<Option<Difference>, Error> {
+    let is_built_in = object.target.kind.is_built_in();
+    if is_built_in && !compares_values && owns_exactly(declared, object, applier) {
+        return Ok(None);
+    }
+    let Value::Object(mut declared) = declared.fields()? else { return Ok(None) };
     let entries = object.managed_fields()?;
     let tree = own_tree(&entries, applier, object);
     let mut comparison = Comparison {
@@ -69,22 +81,27 @@ pub(super) fn find_difference(
         has_all_entries: object.is_from_server(),
         // The hash of a declaration says nothing of its status.
         compares_values: compares_values || tree.get("f:status").is_some(),
-        is_built_in: object.target.kind.is_built_in(),
-        is_blind: false,
+        is_built_in,
         trail: Vec::new(),
     };
     // The server ignores the status in a write to the object, if that has a subresource for it, and the other way round.
     let is_ignored =
         |name: &str| (name == "status") != applier.status && tree.get(format!("f:{name}")).is_none();
     declared.retain(|name, _| !((applier.status || name == "status") && is_ignored(name)));
-    // The entry alone settles the usual case, and decoding the object is most of the cost.
-    comparison.is_blind = comparison.is_built_in && !comparison.compares_values;
-    if comparison.is_blind && comparison.members(tree, &declared, &Value::Null).is_ok() {
-        return Ok(None);
-    }
-    comparison.is_blind = false;
-    comparison.trail.clear();
     Ok(comparison.members(tree, &declared, &object.to_value()?).err())
+}
+
+/// The bytes of the entry alone settle the usual case, and decoding is most of the cost.
+fn owns_exactly(declared: &Manifest, object: &Snapshot, applier: &Applier) -> bool {
+    let entry = EntryName {
+        manager: applier.manager.as_bytes(),
+        operation: b"Apply",
+        api_version: object.target.kind.api_version.as_bytes(),
+        subresource: applier.subresource().as_bytes(),
+    };
+    let Ok((encoding, bytes)) = object.bytes() else { return false };
+    let both = managed_fields::tree_of(encoding, &bytes, &entry).zip(declared.fields_of_child());
+    both.is_some_and(|(tree, declared)| field_tree::has_exactly(tree, &declared))
 }
 
 fn own_tree<'a>(entries: &'a [ManagedFieldsEntry], applier: &Applier, object: &Snapshot) -> &'a Value {
@@ -94,14 +111,11 @@ fn own_tree<'a>(entries: &'a [ManagedFieldsEntry], applier: &Applier, object: &S
     entries.iter().find(is_own).map_or(&Value::Null, tree_of)
 }
 
-#[expect(clippy::struct_excessive_bools, reason = "these are independent facts")]
 struct Comparison<'a> {
     others: Vec<&'a ManagedFieldsEntry>,
     has_all_entries: bool,
     compares_values: bool,
     is_built_in: bool,
-    /// It has not been given the object, so whatever would take a look at that is a difference.
-    is_blind: bool,
     /// The way from the top to the node at hand.
     trail: Vec<Turn<'a>>,
 }
@@ -156,7 +170,6 @@ impl<'a> Comparison<'a> {
     fn unowned(&mut self, declared: &'a Value, live: &Value) -> Result<(), Difference> {
         match declared {
             Value::Object(members) if !members.is_empty() => self.members(&Value::Null, members, live),
-            _ if self.is_blind => Err(self.difference(How::NotOwned)),
             // The server gives nobody an empty list whose items have keys, and others may then fill it.
             _ if is_empty(declared)
                 && (is_empty(live) || (self.has_all_entries && !self.is_taken_whole())) =>
@@ -168,12 +181,6 @@ impl<'a> Comparison<'a> {
     }
 
     fn items(&mut self, tree: &'a Value, declared: &'a [Value], live: &Value) -> Result<(), Difference> {
-        // One item has no order.
-        if let ([item], true) = (declared, self.is_blind && branches(tree).count() == 1)
-            && let [Some(step)] = match_items(tree, declared)[..]
-        {
-            return self.owned(&tree[step], item, &Value::Null);
-        }
         let live = live.as_array().map_or(&[][..], Vec::as_slice);
         let mut previous = None;
         for (index, (item, step)) in declared.iter().zip(match_items(tree, declared)).enumerate() {
@@ -352,12 +359,9 @@ mod tests {
                 "spec.clusterIP is not owned by this controller",
             ),
         ] {
-            let found = find_difference(
-                [("spec".into(), spec)].into_iter().collect(),
-                &service(&[80, 99, 81]),
-                &applier(),
-                compares_values,
-            );
+            let service = service(&[80, 99, 81]);
+            let declared = Manifest::from_value(&service.target, &json!({"spec": spec})).unwrap();
+            let found = find_difference(&declared, &service, &applier(), compares_values);
             let text = match found.unwrap() {
                 None => "same".into(),
                 Some(Difference { rival: Some(rival), field, how }) => {

@@ -38,8 +38,19 @@ enum Origin {
     Cache {
         entry: Arc<dyn Identified>,
         is_whole: bool,
+        unpacked: Unpacked,
     },
     Server(Arc<Reply>),
+}
+
+/// A clone starts empty, as clones are kept for a whole run.
+#[derive(Default)]
+struct Unpacked(OnceLock<(Encoding, Vec<u8>)>);
+
+impl Clone for Unpacked {
+    fn clone(&self) -> Self {
+        Self::default()
+    }
 }
 
 struct Reply {
@@ -56,7 +67,12 @@ impl Snapshot {
         decoder: Decoder,
         is_whole: bool,
     ) -> Self {
-        Self { target, hides_managed_fields: false, decoder, origin: Origin::Cache { entry, is_whole } }
+        Self {
+            target,
+            hides_managed_fields: false,
+            decoder,
+            origin: Origin::Cache { entry, is_whole, unpacked: Unpacked::default() },
+        }
     }
 
     /// A reply that is no stored object, such as a `Status`, has an empty UID and version.
@@ -156,7 +172,13 @@ impl Snapshot {
 
     pub(crate) fn bytes(&self) -> Result<(Encoding, Cow<'_, [u8]>), Error> {
         match &self.origin {
-            Origin::Cache { entry, .. } => entry.stored().map(|(encoding, bytes)| (encoding, bytes.into())),
+            Origin::Cache { entry, unpacked: Unpacked(unpacked), .. } => {
+                let (encoding, bytes) = match unpacked.get() {
+                    Some(known) => known,
+                    None => entry.stored().map(|stored| unpacked.get_or_init(|| stored))?,
+                };
+                Ok((*encoding, Cow::Borrowed(bytes)))
+            }
             Origin::Server(reply) => Ok((reply.encoding, Cow::Borrowed(&reply.bytes))),
         }
     }
