@@ -78,6 +78,8 @@ pub(crate) struct Memory {
     memos: HashMap<u64, (Memo, bool)>,
     /// Since when each run has been refused a child.
     refused_since: Option<Instant>,
+    /// The cache has shown the object otherwise than the server does under the same version.
+    pub(crate) doubts_cache: bool,
 }
 
 impl Memory {

@@ -33,7 +33,7 @@ use crate::{
 /// | Its keys | `key_gained`, `key_deleted`, `key_lost` |
 /// | Its shards | `divide`, `offer`, `accept_offer`, `cancel_unheld` |
 /// | Its caches | `changed`, `passed_by`, `applied_fields_changed`, `listed`, `synced`, `lagged`; and `triggered`, `triggered_all` |
-/// | Its runs | `read`, `write_sent`, `write_ended`, `run_ended` |
+/// | Its runs | `read`, `write_sent`, `write_ended`, `outdated`, `run_ended` |
 ///
 /// After any input, call [`poll`](Self::poll) until it gives nothing, and again at [`wake_at`](Self::wake_at).
 ///
@@ -182,6 +182,11 @@ impl Core {
     /// A stream of the user's named this key.
     pub(crate) fn triggered(&mut self, key: &Key, now: Instant) {
         self.wake(key, Cause::Outside, now);
+    }
+
+    /// A run has found that its object differs on the server, though no change may ever be announced.
+    pub(crate) fn outdated(&mut self, key: &Key, now: Instant) {
+        self.wake(key, Cause::Changed, now);
     }
 
     /// A stream of the user's asked for every object.
