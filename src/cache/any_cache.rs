@@ -4,6 +4,7 @@ use std::{any::Any, sync::Arc};
 
 use futures::future::BoxFuture;
 use kube::Client;
+use serde_json::Value;
 use tokio::sync::futures::Notified;
 
 use super::{catch_up::ListFailures, division::Division, health::Health, lookup::Lookup, scope::Scope};
@@ -35,6 +36,8 @@ pub(crate) trait AnyCache: Any + Send + Sync {
     fn keeps_fields_of(&self, manager: &str) -> bool;
     fn shows_managed_fields(&self) -> bool;
     fn is_transformed(&self) -> bool;
+    /// An object from the server, as `Identified::to_json` would give it from this cache, if it decodes.
+    fn shape_json(&self, object: &Value) -> Option<Value>;
     /// Says why an object in JSON does not decode into its Rust type, if it does not.
     #[cfg(feature = "app")]
     fn try_decode(&self, json: &[u8]) -> Result<(), String>;

@@ -9,6 +9,7 @@ use std::{
 use futures::future::BoxFuture;
 use kube::Client;
 use parking_lot::{Mutex, RwLockUpgradableReadGuard};
+use serde_json::Value;
 use tokio::{sync::futures::Notified, task::yield_now};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -29,6 +30,7 @@ use crate::{
     reflector::{Batching, Incoming, Target},
     resource::{ShardSet, version::reached},
     store::{Filter, Intake, Known, Storage},
+    wire::{Decoder, Encoding},
 };
 
 /// How many objects an eviction looks at before readers get a turn.
@@ -244,9 +246,14 @@ impl<K: Object> AnyCache for Informer<K> {
         self.settings.lock().storage.keeps_fields_of(manager)
     }
 
+    fn shape_json(&self, object: &Value) -> Option<Value> {
+        let mut object: K = Decoder::JSON.decode(Encoding::Json, object.to_string().as_bytes()).ok()?;
+        self.storage().shape(&mut object);
+        serde_json::to_value(object).ok()
+    }
+
     #[cfg(feature = "app")]
     fn try_decode(&self, json: &[u8]) -> Result<(), String> {
-        use crate::wire::{Decoder, Encoding};
         Decoder::JSON.decode::<K>(Encoding::Json, json).map(drop)
     }
 

@@ -156,8 +156,11 @@ impl Recreation {
         if facts.owner.life != Life::Alive {
             return Ok(Step::Done(Outcome::Untouched(live.snapshot())));
         }
-        if facts.owner.has_new_spec {
+        if facts.owner.has_new_spec || facts.is_owner_as_given == Some(false) {
             return Err(self.refusal.clone());
+        }
+        if facts.is_owner_as_given.is_none() {
+            return Ok(Step::Ask(Question::IsOwnerAsGiven));
         }
         let mut delete = apply.related(Verb::Delete, Body::None, Purpose::Recreate);
         delete.uid = Some(self.uid.clone());

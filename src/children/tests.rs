@@ -120,6 +120,7 @@ fn play(life: Life, state: &str, options: WriteOptions, answers: &[&str]) -> Str
                 trace.push("ask".into());
                 machine.owner_fetched(Owner { life, ..Owner::default() });
             }
+            Ok(Step::Ask(Question::IsOwnerAsGiven)) => machine.facts.is_owner_as_given = Some(true),
             Ok(Step::Send(request)) => {
                 trace.push(describe(&request));
                 let answer =

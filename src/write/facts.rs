@@ -14,6 +14,8 @@ pub(crate) struct Facts {
     pub(crate) owner: Owner,
     /// The server was asked about the owner after the last look at the object.
     pub(crate) is_owner_fresh: bool,
+    /// Whether that answer reads as what the run was given, once that has been asked.
+    pub(crate) is_owner_as_given: Option<bool>,
     /// Whether the owner is still within the controller's selectors, once that has been asked.
     pub(crate) is_owner_selected: Option<bool>,
     /// Whether the kind has the `scale` subresource, once that has been asked.
@@ -36,6 +38,7 @@ impl Facts {
             version: None,
             owner,
             is_owner_fresh: false,
+            is_owner_as_given: None,
             is_owner_selected: None,
             has_scale: None,
             conflicts: 0,

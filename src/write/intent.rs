@@ -25,6 +25,8 @@ impl Step {
 pub(crate) enum Question {
     /// How does the owner stand on the server? `owner_fetched`.
     Owner,
+    /// Does the owner that was just fetched read as the run was given it? `Facts::is_owner_as_given`.
+    IsOwnerAsGiven,
     /// Is the owner still within the controller's selectors? `Facts::is_owner_selected`.
     IsOwnerSelected,
     /// Does the kind have the `scale` subresource? `Facts::has_scale`.

@@ -61,6 +61,7 @@ impl<'a> Machine<'a> {
     pub(crate) fn owner_fetched(&mut self, owner: Owner) {
         self.facts.owner = owner;
         self.facts.is_owner_fresh = true;
+        self.facts.is_owner_as_given = None;
     }
 
     /// A write of this run's has shown the owner anew.

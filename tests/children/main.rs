@@ -7,6 +7,7 @@ mod conditions;
 mod converging;
 mod create_once;
 mod declaring;
+mod defaults;
 mod losing;
 mod outside;
 mod proofs;

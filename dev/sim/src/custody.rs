@@ -78,12 +78,8 @@ pub(crate) fn check_prune(oracle: &Oracle, request: &Request, server: &Server) -
     };
     let address = (Kind::Widget, declared.owner.clone());
     let mut states = server.states_since(&address, ended_at).flatten();
-    // The last word is a default of the CRD, which can change with no write and no new version.
-    let written = |content: &str| content.rsplit_once(' ').map(|(written, _)| written.to_owned());
     require!(
-        states.any(|owner| owner.uid == uid
-            && written(&owner.content) == written(&declared.content)
-            && !owner.is_deleting()),
+        states.any(|owner| owner.uid == uid && owner.content == declared.content && !owner.is_deleting()),
         "guarantee 28: {key} is pruned for an owner that is no longer as its run saw it: {declared:?}"
     );
     Ok(())

@@ -10,7 +10,10 @@ use futures::FutureExt;
 use kube::{Client, api::ObjectMeta};
 use parking_lot::{Mutex, MutexGuard};
 
-use super::own_object::{OwnObject, Stage};
+use super::{
+    given::Given,
+    own_object::{OwnObject, Stage},
+};
 use crate::{
     Cache, Error, Event, Key, Object, Watch, WriteOptions,
     api::{Caller, Tenure, plain_client},
@@ -168,8 +171,8 @@ impl Context {
     }
 
     /// The object that the user's function is about to be given.
-    pub(in crate::controller) fn give(&self, object: &ObjectMeta) {
-        self.own_object().give(object);
+    pub(in crate::controller) fn give(&self, metadata: &ObjectMeta, given: Given) {
+        self.own_object().give(metadata, given);
     }
 
     pub(in crate::controller) fn begin_cleanup(&self) {

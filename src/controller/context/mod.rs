@@ -9,6 +9,7 @@ mod conditions;
 mod driver;
 mod effect;
 mod finalizer;
+mod given;
 mod handle;
 mod look;
 mod other_shards;
@@ -22,5 +23,6 @@ mod reads;
 mod send;
 mod writes;
 
+pub(super) use given::Given;
 pub use handle::Context;
 pub(super) use handle::RunSetup;

@@ -5,17 +5,23 @@ use std::collections::BTreeMap;
 use kube::api::ObjectMeta;
 use serde_json::Value;
 
+use super::given::{Given, OwnWrite};
 use crate::{
     children::expiry::FINISHED_PREFIX,
     resource::version::reached,
     status::Declared,
-    write::{Deletion, Life, Metadata, Owner, Snapshot},
+    write::{Deletion, Life, Metadata, Owner, Request, Snapshot},
 };
+
+/// A clone of a context may write for as long as the process lives. What a later write changes counts as a difference.
+const REMEMBERED_WRITES: usize = 32;
 
 #[derive(Default)]
 #[expect(clippy::struct_excessive_bools, reason = "these are independent facts of a run")]
 pub(super) struct OwnObject {
     latest: Latest,
+    pub(super) given: Option<Given>,
+    pub(super) writes: Vec<OwnWrite>,
     /// The object as the server last gave it to this run, if it has.
     pub(super) stored: Option<Snapshot>,
     /// The version that the run was given, or the one that its own writes alone have led to from there.
@@ -54,7 +60,9 @@ struct Latest {
 
 impl OwnObject {
     /// The object that the user's function is about to be given.
-    pub(super) fn give(&mut self, metadata: &ObjectMeta) {
+    pub(super) fn give(&mut self, metadata: &ObjectMeta, given: Given) {
+        self.given = Some(given);
+        self.writes.clear();
         self.latest = Latest {
             version: metadata.resource_version.clone().unwrap_or_default(),
             generation: metadata.generation,
@@ -77,9 +85,12 @@ impl OwnObject {
         self.stored = Some(object);
     }
 
-    /// A write of the run's own, on this `condition`, has led to `version`.
-    pub(super) fn advanced(&mut self, condition: Option<&str>, version: &str) {
-        if condition == Some(&self.seen_version) {
+    /// A write of the run's own has led to `version`.
+    pub(super) fn advanced(&mut self, request: &Request, version: &str) {
+        if self.writes.len() < REMEMBERED_WRITES {
+            self.writes.push(OwnWrite::of(request));
+        }
+        if request.required_version() == Some(&self.seen_version) {
             self.seen_version = version.into();
         }
     }

@@ -83,7 +83,7 @@ impl Context {
         if owner.life != Life::Alive {
             return Ok(Pruned::Done);
         }
-        if owner.has_changed {
+        if owner.has_changed || !self.confirm_owner()? {
             self.postpone(&surplus, "its owner has just changed, and the next run decides");
             return Ok(Pruned::Outdated);
         }

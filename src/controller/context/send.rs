@@ -65,7 +65,7 @@ impl Context {
         let metadata = reply.metadata().ok().filter(|_| request.subresource != Some(Subresource::Scale));
         let mut own = self.own_object();
         own.was_written = true;
-        own.advanced(request.required_version(), reply.version());
+        own.advanced(request, reply.version());
         if let Some(metadata) = metadata {
             own.replied(reply.clone(), metadata);
         }

@@ -15,7 +15,7 @@ use crate::{
     Cache, Cached, Error, ErrorKind, Event, Key, Object,
     controller::{
         action::{Action, Cleanup, Failure},
-        context::{Context, RunSetup},
+        context::{Context, Given, RunSetup},
         core::{ERROR_LIMIT, Ending, Job, Next, RunRecord, Start},
         finalizer::Need,
         shared::Controller,
@@ -83,16 +83,10 @@ impl<K: Object> Program<K> {
     }
 
     async fn attempt(&self, cx: &Context) -> Option<Outcome> {
-        let decoded = cx
-            .primary(&self.cache)
-            .await
-            .transpose()?
-            .and_then(|cached| Ok((cached.decode_for_one_reader()?, self.is_selected(&cached))));
-        let (object, is_selected) = match decoded {
-            Ok(decoded) => decoded,
+        let (object, is_selected) = match self.load(cx).await {
+            Ok(loaded) => loaded?,
             Err(error) => return Some(self.fail_to_start(cx, error)),
         };
-        cx.give(object.meta());
         let limit = self.controller.options.timeout;
         let serve = async {
             let action = self.serve(object.clone(), is_selected, cx).await?;
@@ -113,6 +107,19 @@ impl<K: Object> Program<K> {
             Box::pin(self.after_failure(object, cx, failure, text)).await;
         }
         Some(outcome)
+    }
+
+    /// The object to run, unless it is gone, and whether it is within the selectors.
+    async fn load(&self, cx: &Context) -> Result<Option<(Arc<K>, bool)>, Error> {
+        let Some(cached) = cx.primary(&self.cache).await? else { return Ok(None) };
+        let mut object = cached.decode_for_one_reader()?;
+        cx.give(object.meta(), Given::Cached(cached.erased()));
+        if cx.doubts_cache()
+            && let Some(served) = Box::pin(cx.fetch_if_cache_differs()).await?
+        {
+            object = self.shaped(cx, &served)?;
+        }
+        Ok(Some((object, self.is_selected(&cached))))
     }
 
     fn fail_to_start(&self, cx: &Context, error: Error) -> Outcome {
@@ -149,7 +156,15 @@ impl<K: Object> Program<K> {
             Box::pin(cx.report_pause::<K>()).await.map_err(Failure::error)?;
             return Ok(Action::await_change());
         }
-        let is_needed = is_selected && self.needs_finalizer.as_ref().is_none_or(|needs| needs(&object));
+        let needs_finalizer = |object: &K| self.needs_finalizer.as_ref().is_none_or(|needs| needs(object));
+        let mut is_needed = is_selected && needs_finalizer(&object);
+        // The cleanup deletes things, so the cache's word that the need has ended is not enough.
+        if is_selected && !is_needed && cx.has_any_finalizer(&self.controller.cleanup_finalizers) {
+            let current = Box::pin(self.current(cx)).await.map_err(Failure::error)?;
+            let Some(current) = current else { return Ok(Action::await_change()) };
+            is_needed = needs_finalizer(&current);
+            object = current;
+        }
         let finalizer = self.controller.options.finalizers.first().filter(|_| is_needed);
         if object.meta().deletion_timestamp.is_none() && self.hold(finalizer, cx).await? {
             let Some(stored) = cx.stored_object() else { return Ok(Action::await_change()) };
@@ -263,7 +278,7 @@ impl<K: Object> Program<K> {
     fn shaped(&self, cx: &Context, stored: &Snapshot) -> Result<Arc<K>, Error> {
         let mut object: K = stored.decode()?;
         self.cache.shape(&mut object);
-        cx.give(object.meta());
+        cx.give(object.meta(), Given::Served(stored.clone()));
         Ok(Arc::new(object))
     }
 
