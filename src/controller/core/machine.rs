@@ -235,6 +235,11 @@ impl Core {
         [timer, self.resync.as_ref().map(Resync::due), self.writes.sweep_due()].into_iter().flatten().min()
     }
 
+    /// Whether an object has this name, be it this process's to run or not.
+    pub(crate) fn has_object(&self, key: &Key) -> bool {
+        self.slots.get(key).is_some_and(|slot| slot.live.is_some())
+    }
+
     /// Whether any object's last run used this source.
     pub(crate) fn uses(&self, source: SourceId) -> bool {
         self.dependencies.uses(source)
@@ -308,7 +313,7 @@ impl Core {
 
     /// Whether an object has this name, and is this process's to run.
     pub(super) fn is_live(&self, key: &Key) -> bool {
-        self.slots.get(key).is_some_and(|slot| slot.live.is_some()) && self.holds(key)
+        self.has_object(key) && self.holds(key)
     }
 
     fn wake_all(&mut self, cause: &Cause, now: Instant) {
