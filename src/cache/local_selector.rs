@@ -7,7 +7,7 @@ use crate::resource::{Labels, Selector};
 
 #[derive(Clone, PartialEq)]
 pub(crate) struct LocalSelector {
-    pub(super) text: String,
+    pub(crate) text: String,
     pub(super) labels: Selector,
     pub(super) finalizers: Vec<String>,
 }

@@ -39,7 +39,6 @@ pub(crate) use lookup::{Lookup, View};
 pub use namespaces::Namespaces;
 pub use predicate::Predicate;
 pub use registry::Caches;
-#[cfg(feature = "app")]
 pub(crate) use scope::Scope;
 pub use subscription::{Change, Subscription};
 pub use watch::Watch;

@@ -80,6 +80,9 @@ impl<K: Object> CacheState<K> {
 
     /// Whether the object fails a selector that the server was not given.
     pub(super) fn is_unselected(&self, object: &Incoming<'_>) -> bool {
+        if self.scope.only_deleting {
+            return !object.header.deleting;
+        }
         let labels = Labels(&object.header.labels);
         self.scope
             .local

@@ -52,30 +52,22 @@ pub struct Watch<K> {
 impl<K: Object<DynamicType = ()>> Watch<K> {
     /// Every object of a kind that is known at compile time.
     pub fn all() -> Self {
-        Self::of(Kind::new::<K>(&()))
+        Self::of(Scope::all(Kind::new::<K>(&())))
     }
 }
 
 impl<K: Object<DynamicType = ApiResource>> Watch<K> {
     /// Every object of a kind that is described at run time, as discovery gives it.
     pub fn dynamic(resource: &ApiResource, scope: &discovery::Scope) -> Self {
-        Self::of(Kind { namespaced: *scope == discovery::Scope::Namespaced, ..Kind::new::<K>(resource) })
+        let namespaced = *scope == discovery::Scope::Namespaced;
+        Self::of(Scope::all(Kind { namespaced, ..Kind::new::<K>(resource) }))
     }
 }
 
 impl<K: Object> Watch<K> {
-    fn of(kind: Kind) -> Self {
-        let (labels, fields) = Default::default();
+    pub(crate) fn of(scope: Scope) -> Self {
         Self {
-            scope: Scope {
-                kind: Arc::new(kind),
-                namespaces: None,
-                labels,
-                fields,
-                local: None,
-                json_only: false,
-                optional: false,
-            },
+            scope,
             own_namespaces: false,
             storage: Storage::new(),
             decoded_budget: DEFAULT_DECODED_BUDGET,

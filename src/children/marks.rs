@@ -16,7 +16,10 @@ pub(crate) const OWNER_LABEL: &str = "kubeloop.dev/owner-uid";
 /// Followed by a hash of a field manager's name, it tells what that manager last declared.
 const APPLIED_PREFIX: &str = "kubeloop.dev/applied-";
 
-/// What that annotation starts with on a child that was created and not applied.
+/// Followed by a hash of a finalizer, it is a label on an object with that finalizer. Its value is a [`holder_name`].
+const HOLDER_PREFIX: &str = "kubeloop.dev/holder-";
+
+/// What the `applied` annotation starts with on a child that was created and not applied.
 pub(super) const CREATED: &str = "created";
 
 /// With the value `true`, a user hands an object over to the owner that wants it.
@@ -76,7 +79,22 @@ pub(crate) fn applied_annotation(manager: &str) -> String {
 
 /// Whether kubeloop keeps this label or annotation for its own sake. Those that a user may set too are not counted.
 pub(crate) fn is_mark(name: &str) -> bool {
-    [OWNER_ANNOTATION, OWNER_LABEL].contains(&name) || name.starts_with(APPLIED_PREFIX)
+    [OWNER_ANNOTATION, OWNER_LABEL].contains(&name)
+        || name.starts_with(APPLIED_PREFIX)
+        || is_holder_label(name)
+}
+
+pub(crate) fn holder_label(finalizer: &str) -> String {
+    format!("{HOLDER_PREFIX}{:08x}", fnv1a(finalizer))
+}
+
+pub(crate) fn is_holder_label(name: &str) -> bool {
+    name.starts_with(HOLDER_PREFIX)
+}
+
+/// Instances of one operator differ in nothing but their selectors, so those are what names them.
+pub(crate) fn holder_name(labels: &str, fields: &str) -> String {
+    format!("{:08x}", fnv1a(&format!("{labels}\n{fields}")))
 }
 
 /// Takes out of a declaration what the server or kubeloop has put in, in case it is a child that was read back.
@@ -89,7 +107,7 @@ pub(crate) fn remove_marks(metadata: &mut ObjectMeta, owner_uid: &str) {
         references.retain(|reference| reference.uid != owner_uid);
     }
     if let Some(labels) = &mut metadata.labels {
-        labels.remove(OWNER_LABEL);
+        labels.retain(|name, _| name != OWNER_LABEL && !is_holder_label(name));
     }
     if let Some(annotations) = &mut metadata.annotations {
         annotations.retain(|name, _| name != OWNER_ANNOTATION && !name.starts_with(APPLIED_PREFIX));

@@ -13,13 +13,14 @@ use super::{
     context::Context,
     core::{Pacing, Settings},
     finalizer::Need,
+    leavers,
     runtime::{Dispatcher, ErrorHook, GoneHook, Handler, Program, Registration},
     shared::{Controller, Options},
     source::{AnyDeclared, Declared, Purpose},
 };
 use crate::{
     Cache, Cached, Caches, Key, Object, Predecessor, Reasons, Watch, children::ControllerIdentity,
-    error::BoxError,
+    error::BoxError, write::Holder,
 };
 
 const SETTINGS: Settings = Settings {
@@ -227,10 +228,12 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
     /// Puts the finalizer `name` on each object before its first run. Once the object is being
     /// deleted, `cleanup` runs in place of the reconciler until it answers [`Cleanup::Done`].
     ///
-    /// Cleanup may run again after a restart, so it must be safe to repeat. An object that leaves the
-    /// controller's selectors or namespaces keeps the finalizer, but see
-    /// [`cleans_up_on_leaving`](Self::cleans_up_on_leaving). A controller has one: with a second, the manager
-    /// refuses to run.
+    /// Cleanup may run again after a restart, so it must be safe to repeat. A controller has one: with a second, the
+    /// manager refuses to run.
+    ///
+    /// An object that leaves the watch's selectors keeps the finalizer and is left alone. When it is deleted, its
+    /// cleanup runs here, unless another instance of the operator has selected it since. That takes a label on each
+    /// object, and a second watch. See also [`cleans_up_on_leaving`](Self::cleans_up_on_leaving).
     pub fn finalizer<F, E>(
         mut self,
         name: &str,
@@ -255,11 +258,12 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
         self
     }
 
-    /// Runs the [`finalizer`](Self::finalizer)'s cleanup for an object that stops matching the watch's label
+    /// Runs the [`finalizer`](Self::finalizer)'s cleanup as soon as an object stops matching the watch's label
     /// selector, even while the operator is down, and removes the finalizer. Its children stay.
     ///
     /// The server then sends every object of the kind, and the cache drops those that neither match nor have the
-    /// finalizer. Field selectors and namespaces are not covered.
+    /// finalizer. So it does not suit instances that share a finalizer. An object that leaves a field selector is still
+    /// cleaned up only when it is deleted.
     pub fn cleans_up_on_leaving(mut self) -> Self {
         self.options.cleans_up_on_leaving = true;
         self
@@ -277,7 +281,7 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
         self
     }
 
-    /// Calls `hook` once, after its last run, for an object that was deleted or left the scope. Use it to
+    /// Calls `hook` once, after its reconciler's last run, for an object that was deleted or left the scope. Use it to
     /// free what this process holds. It is not called for an object that never ran here, so anything
     /// that must be cleaned up needs a [`finalizer`](Self::finalizer). A second call replaces the first.
     pub fn on_gone<F>(mut self, hook: impl Fn(Cached<K>) -> F + Send + Sync + 'static) -> Self
@@ -374,6 +378,7 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
         E: Into<BoxError>,
     {
         self.heed_finalizers();
+        let holder = self.follow_leavers();
         self.primary.heed_annotations();
         for keep_fields in &self.keep_fields {
             self.identity.managers().for_each(|manager| keep_fields(&self.caches, manager));
@@ -401,7 +406,7 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
         {
             identity.meet(&colleague.controller.identity);
         }
-        let controller = Arc::new(Controller::new(identity, kind, options, settings, caches));
+        let controller = Arc::new(Controller::new(identity, holder, kind, options, settings, caches));
         let reconcile = handler(reconcile);
         let program = Arc::new(Program {
             controller: controller.clone(),
@@ -441,6 +446,22 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
         }
         self.primary.heed_finalizers(ours);
         self.primary.heed_need(self.needs_finalizer.clone());
+    }
+
+    fn follow_leavers(&mut self) -> Holder {
+        let primary = self.primary.cache.erased();
+        let scope = primary.scope();
+        let mut finalizers = self.options.finalizers.clone();
+        if !finalizers.is_empty() {
+            finalizers.extend(self.identity.former_finalizers.iter().cloned());
+        }
+        if self.options.has_marked_children(&scope.kind) {
+            finalizers.extend(self.identity.children_finalizers());
+        }
+        let holder = leavers::holder_of(finalizers, scope);
+        self.primary.heed_holder(&holder);
+        self.others.extend(leavers::declare_watches(&holder, scope, &self.caches));
+        holder
     }
 
     fn declare<T: Object>(mut self, watch: Watch<T>, purpose: Purpose<T>) -> Self {

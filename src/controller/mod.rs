@@ -8,6 +8,7 @@ mod builder;
 mod context;
 mod core;
 mod finalizer;
+mod leavers;
 mod members;
 mod observe;
 mod owners;

@@ -24,6 +24,7 @@ use crate::{
     events::Recorder,
     resource::{GroupResource, Kind},
     status::ConditionSchema,
+    write::Holder,
 };
 
 /// Its locks are taken in this order: `sources`, a cache's, `core`. No user's code runs under any.
@@ -32,6 +33,7 @@ pub(crate) struct Controller {
     pub(crate) identity: Arc<ControllerIdentity>,
     /// The finalizers that its cleanup answers for: its own, and those of its predecessors.
     pub(crate) cleanup_finalizers: Vec<String>,
+    pub(super) holder: Holder,
     pub(crate) kind: Arc<Kind>,
     pub(crate) options: Options,
     pub(super) caches: Caches,
@@ -77,6 +79,16 @@ pub(crate) struct Options {
     pub(crate) finalizers: Vec<String>,
 }
 
+impl Options {
+    pub(super) fn has_marked_children(&self, owner: &Kind) -> bool {
+        self.owned.iter().any(|child| self.may_be_outside(owner, child))
+    }
+
+    fn may_be_outside(&self, owner: &Kind, child: &Kind) -> bool {
+        owner.namespaced && (!child.namespaced || self.owns_across_namespaces)
+    }
+}
+
 #[derive(Default)]
 struct Sources {
     /// Replaced whole, so that they can be used without the lock.
@@ -87,6 +99,7 @@ struct Sources {
 impl Controller {
     pub(super) fn new(
         identity: ControllerIdentity,
+        holder: Holder,
         kind: Arc<Kind>,
         options: Options,
         settings: Settings,
@@ -96,6 +109,7 @@ impl Controller {
         Self {
             cleanup_finalizers: [&options.finalizers[..], &identity.former_finalizers].concat(),
             identity: Arc::new(identity),
+            holder,
             applies: ApplyCounts::default(),
             recorder: Recorder::new(name.clone(), kind.clone()),
             gateway: Gateway::new(name.clone(), settings.concurrency),
@@ -119,12 +133,12 @@ impl Controller {
 
     /// Whether some of its children may be unable to carry an owner reference.
     pub(crate) fn has_marked_children(&self) -> bool {
-        self.options.owned.iter().any(|kind| self.may_be_outside(kind))
+        self.options.has_marked_children(&self.kind)
     }
 
     /// Whether a child of this kind may be outside its owner's namespace.
     pub(super) fn may_be_outside(&self, child: &Kind) -> bool {
-        self.kind.namespaced && (!child.namespaced || self.options.owns_across_namespaces)
+        self.options.may_be_outside(&self.kind, child)
     }
 
     /// Hold it for one call at a time.
@@ -163,7 +177,9 @@ impl Controller {
 
     pub(super) fn drop_unused_sources(&self) {
         let mut sources = self.sources.lock();
-        let is_wanted = |source: &&Arc<Source>| source.declared || self.core().uses(source.info.id);
+        let is_wanted = |source: &&Arc<Source>| {
+            source.declared || source.follows_leavers || self.core().uses(source.info.id)
+        };
         if !sources.current.iter().all(|source| is_wanted(&source)) {
             sources.current = sources.current.iter().filter(is_wanted).cloned().collect();
         }

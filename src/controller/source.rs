@@ -29,6 +29,8 @@ pub(super) enum Purpose<T> {
     Primary,
     /// Its predicate passes when an object of the controller's kind starts or stops needing the finalizer.
     Finalizer,
+    /// It has the objects of the controller's kind that are being deleted and name it as their holder.
+    Leavers,
     Owned,
     Mapped(Mapper<T>),
     Read,
@@ -79,7 +81,7 @@ impl<T: Object> AnyDeclared for Declared<T> {
                         owners.into_iter().map(|(key, _)| key).collect()
                     })));
                 }
-                Purpose::Mapped(_) | Purpose::Read => return None,
+                Purpose::Mapped(_) | Purpose::Read | Purpose::Leavers => return None,
             }
         }
         Some(rules)
@@ -109,10 +111,12 @@ impl<T: Object> AnyDeclared for Declared<T> {
         let has = |wanted: fn(&Declaration<T>) -> bool| purposes.iter().any(wanted);
         let relates = has(|(purpose, _)| matches!(purpose, Purpose::Owned | Purpose::Mapped(_)));
         let info = SourceInfo { id, resource: scope.kind.resource.clone(), selectors, relates };
+        let follows_leavers = scope.only_deleting;
         Source {
             type_id: TypeId::of::<T>(),
             decoder: if scope.json_only { Decoder::JSON } else { Decoder::new::<T>(&scope.kind) },
-            declared: !purposes.is_empty(),
+            declared: !purposes.is_empty() && !follows_leavers,
+            follows_leavers,
             owned: has(|(purpose, _)| matches!(purpose, Purpose::Owned)),
             always_wakes_owners: has(|declared| matches!(declared, (Purpose::Owned, None))),
             always_wakes_itself: has(|declared| matches!(declared, (Purpose::Primary, None))),
@@ -131,8 +135,10 @@ pub(super) struct Source {
     /// Of the Rust type that the cache holds.
     pub(super) type_id: TypeId,
     pub(super) decoder: Decoder,
-    /// If not, a run asked for it, and it goes with its last user.
+    /// By the user. If not, and unless it `follows_leavers`, a run asked for it, and it goes with its last user.
     pub(super) declared: bool,
+    /// No read goes to it.
+    pub(super) follows_leavers: bool,
     /// It was declared with `owns`.
     pub(super) owned: bool,
     /// No predicate stands between a child's change and its owner.
@@ -247,7 +253,7 @@ impl<T: Object> TypedFeed<T> {
                     }
                 }
                 Purpose::Mapped(mapper) if passes(predicate) => self.map(mapper, delta, &mut resolved),
-                Purpose::Mapped(_) => {}
+                Purpose::Mapped(_) | Purpose::Leavers => {}
             }
         }
         resolved

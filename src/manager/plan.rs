@@ -47,8 +47,11 @@ impl Manager {
 
         let mut selected = Vec::new();
         for controller in controllers {
-            let Some(primary) = controller.primary() else { continue };
-            selected.push((select(&*primary, &options, &selector).await?, controller));
+            let mut keys = BTreeSet::new();
+            for cache in controller.running_caches() {
+                keys.extend(select(&*cache, &options, &selector).await?);
+            }
+            selected.push((keys, controller));
         }
         let total = selected.iter().map(|(keys, _)| keys.len()).sum();
         if let (0, Some(name)) = (total, &options.name) {

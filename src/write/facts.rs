@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use tokio::time::Instant;
 
-use super::{fights::Fight, memory::Memo, snapshot::Live};
+use super::{fights::Fight, holder::Holders, memory::Memo, snapshot::Live};
 use crate::Error;
 
 pub(crate) struct Facts {
@@ -74,6 +74,7 @@ pub(crate) struct Owner {
     pub(crate) life: Life,
     pub(crate) version: String,
     pub(crate) finalizers: Vec<String>,
+    pub(crate) holders: Holders,
     /// Its annotations that tell of finished Jobs.
     pub(crate) finished_jobs: BTreeMap<String, String>,
     /// None of its children can have been collected unnoticed: this is its first run, or the server has said

@@ -1,10 +1,11 @@
-//! Adds and removes finalizers of the object being reconciled, and leaves its others as they are.
+//! Adds and removes finalizers of the object being reconciled, each with the label that names its holder.
 
 use serde_json::{Value, json};
 
 use super::{
-    condition::CONFLICTS,
+    condition::{CONFLICTS, pointer_step},
     facts::{Facts, Life, Owner},
+    holder::Holder,
     intent::{Intent, Outcome, Question, Step},
     request::{Body, Request, Verb},
     snapshot::Snapshot,
@@ -18,14 +19,47 @@ pub(crate) struct EditFinalizers<'a> {
     /// If the owner's deletion has begun, nothing is added, and then nothing is removed in its place.
     pub(crate) add: Option<&'a str>,
     pub(crate) remove: &'a [String],
+    pub(crate) holder: &'a Holder,
+    /// The object is outside the selectors, so a finalizer that another instance has taken over stays.
+    pub(crate) has_left: bool,
 }
 
 impl EditFinalizers<'_> {
-    fn edit(&self, finalizers: &[String]) -> Vec<String> {
-        let mut edited = finalizers.to_vec();
-        edited.retain(|name| !self.remove.contains(name) || self.add == Some(name));
-        edited.extend(self.add.filter(|name| !finalizers.iter().any(|it| it == name)).map(Into::into));
+    fn edit(&self, owner: &Owner) -> Vec<String> {
+        let may_remove = |name: &str| !self.has_left || self.holder.holds(name, &owner.holders);
+        let mut edited = owner.finalizers.clone();
+        edited.retain(|name| !(self.remove.contains(name) && may_remove(name)) || self.add == Some(name));
+        edited.extend(self.add.filter(|name| !owner.finalizers.iter().any(|it| it == name)).map(Into::into));
         edited
+    }
+
+    fn merge_patch(&self, owner: &Owner, edited: &[String]) -> Value {
+        let added = difference(edited, &owner.finalizers);
+        let labels = self.holder.changes(&owner.holders, &added, &difference(&owner.finalizers, edited));
+        let mut patch = json!({"metadata": {"finalizers": edited}});
+        if !labels.is_empty() {
+            patch["metadata"]["labels"] = labels.into();
+        }
+        patch
+    }
+
+    /// A JSON Patch that needs no version: it fails unless the finalizers, and the holders of those that go, are still
+    /// as they were. It cannot add a label to an object that may have none, so a claim has to follow.
+    fn json_patch(&self, owner: &Owner, edited: &[String]) -> Value {
+        // A test for null passes where there is no such member.
+        let test = |path: &str, value: Value| json!({"op": "test", "path": path, "value": value});
+        let before = Some(&owner.finalizers).filter(|finalizers| !finalizers.is_empty());
+        let mut operations = vec![test("/metadata/finalizers", json!(before))];
+        if self.add.is_some() {
+            operations.push(test("/metadata/deletionTimestamp", Value::Null));
+        }
+        for label in self.holder.changes(&owner.holders, &[], &difference(&owner.finalizers, edited)).keys() {
+            let path = format!("/metadata/labels{}", pointer_step(label));
+            operations.push(test(&path, json!(owner.holders.get(label))));
+            operations.push(json!({"op": "remove", "path": path}));
+        }
+        operations.push(json!({"op": "add", "path": "/metadata/finalizers", "value": edited}));
+        operations.into()
     }
 }
 
@@ -33,14 +67,14 @@ impl Intent for EditFinalizers<'_> {
     fn decide(&mut self, facts: &mut Facts) -> Result<Step, Error> {
         let Owner { life, finalizers, version, .. } = &facts.owner;
         let is_adding = self.add.is_some();
-        let edited = self.edit(finalizers);
+        let edited = self.edit(&facts.owner);
         if edited == *finalizers || *life == Life::Gone || (is_adding && *life != Life::Alive) {
             return Ok(Step::Done(Outcome::Nothing));
         }
         if facts.conflicts > 0 && !facts.is_owner_fresh {
             return Ok(Step::Ask(Question::Owner));
         }
-        // Outside the selectors, nothing would ever take a new finalizer off again.
+        // Outside the selectors, it is not this controller's to hold.
         match facts.is_owner_selected {
             None if is_adding && facts.conflicts > 0 => return Ok(Step::Ask(Question::IsOwnerSelected)),
             Some(false) => return Ok(Step::Done(Outcome::Nothing)),
@@ -48,11 +82,11 @@ impl Intent for EditFinalizers<'_> {
         }
         let mut request = self.request.clone();
         if facts.conflicts < CONFLICTS {
-            request.body = Body::Patch(json!({"metadata": {"finalizers": edited}}));
+            request.body = Body::Patch(self.merge_patch(&facts.owner, &edited));
             request.version = Some(version.clone());
         } else {
             request.verb = Verb::JsonPatch;
-            request.body = Body::Patch(swap(finalizers, &edited, is_adding));
+            request.body = Body::Patch(self.json_patch(&facts.owner, &edited));
         }
         facts.version = Some(version.clone());
         Ok(Step::send(request))
@@ -72,13 +106,6 @@ impl Intent for EditFinalizers<'_> {
     }
 }
 
-/// A JSON Patch that needs no version: it fails unless the finalizers are still as they were. A test for null
-/// passes where there is no such member.
-fn swap(before: &[String], after: &[String], is_adding: bool) -> Value {
-    let test =
-        |name: &str, value: Value| json!({"op": "test", "path": format!("/metadata/{name}"), "value": value});
-    let unchanged = test("finalizers", if before.is_empty() { Value::Null } else { before.into() });
-    let still_alive = is_adding.then(|| test("deletionTimestamp", Value::Null));
-    let set = json!({"op": "add", "path": "/metadata/finalizers", "value": after});
-    still_alive.into_iter().chain([unchanged, set]).collect()
+fn difference(these: &[String], without: &[String]) -> Vec<String> {
+    these.iter().filter(|name| !without.contains(name)).cloned().collect()
 }

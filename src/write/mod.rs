@@ -1,7 +1,7 @@
 //! One write, as a machine with no I/O. Start with [`Machine`].
 //!
-//! An [`Intent`] says what to do next, given the [`Facts`]: `plain` for most verbs, `finalizers`, `apply`, and those
-//! in `children`. An apply is built from these parts:
+//! An [`Intent`] says what to do next, given the [`Facts`]: `plain` for most verbs, `finalizers`, `holder`, `apply`,
+//! and those in `children`. An apply is built from these parts:
 //!
 //! | Part | Question |
 //! |---|---|
@@ -20,6 +20,7 @@ mod fights;
 mod finalizers;
 mod foresight;
 mod hash;
+mod holder;
 mod intent;
 mod machine;
 mod manifest;
@@ -44,6 +45,7 @@ pub(crate) use fights::Fight;
 pub(crate) use finalizers::EditFinalizers;
 pub(crate) use foresight::foresee_takeover;
 pub(crate) use hash::quick_hash;
+pub(crate) use holder::{ClaimFinalizers, Holder, Holders};
 pub(crate) use intent::{Intent, Outcome, Question, Step};
 pub(crate) use machine::Machine;
 pub(crate) use manifest::{Manifest, is_content, serialize};

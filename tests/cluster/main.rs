@@ -6,6 +6,7 @@ mod finalizers;
 mod fixtures;
 mod gaps;
 mod indirect_reads;
+mod leaving;
 mod migration;
 mod outages;
 mod pacing;

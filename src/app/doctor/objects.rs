@@ -29,7 +29,7 @@ pub(super) async fn examine(subject: &Subject<'_>, report: &mut Report) {
     for cache in subject.manager.caches().live() {
         // The server validates its own kinds, and listing every Pod or Secret would be a heavy check.
         let is_reconciled = reconciled.iter().any(|primary| Arc::ptr_eq(&primary.cache, &cache));
-        if is_reconciled || !cache.scope().kind.is_built_in() {
+        if is_reconciled || !(cache.scope().kind.is_built_in() || cache.scope().only_deleting) {
             examine_decoding(subject, &*cache, report).await;
         }
     }

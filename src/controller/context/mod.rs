@@ -23,6 +23,7 @@ mod reads;
 mod send;
 mod writes;
 
+pub(super) use finalizer::Claimed;
 pub(super) use given::Given;
 pub use handle::Context;
 pub(super) use handle::RunSetup;

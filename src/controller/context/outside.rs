@@ -70,6 +70,10 @@ impl Context {
         }
         // The collector takes the references off before its finalizer, so the owner has to be read first.
         let Life::Deleting { ever, .. } = self.fetch_owner().await?.life else { return Ok(()) };
+        // Another instance may have taken it over just now.
+        if !self.has_any_finalizer(&finalizers) {
+            return Ok(());
+        }
         let sentinels: Vec<_> = identity.names().map(|name| self.sentinel(name)).collect();
         let orphans = ever.orphans || self.is_any_orphaned(&sentinels).await?;
         for child in self.list_outside_children().await? {

@@ -7,10 +7,10 @@ use serde_json::Value;
 
 use super::given::{Given, OwnWrite};
 use crate::{
-    children::expiry::FINISHED_PREFIX,
+    children::{expiry::FINISHED_PREFIX, marks::is_holder_label},
     resource::version::reached,
     status::Declared,
-    write::{Deletion, Life, Metadata, Owner, Request, Snapshot},
+    write::{Deletion, Holders, Life, Metadata, Owner, Request, Snapshot},
 };
 
 /// A clone of a context may write for as long as the process lives. What a later write changes counts as a difference.
@@ -20,6 +20,9 @@ const REMEMBERED_WRITES: usize = 32;
 #[expect(clippy::struct_excessive_bools, reason = "these are independent facts of a run")]
 pub(super) struct OwnObject {
     latest: Latest,
+    holders: Holders,
+    /// It is outside the selectors, and runs only for its cleanup.
+    pub(super) has_left: bool,
     pub(super) given: Option<Given>,
     pub(super) writes: Vec<OwnWrite>,
     /// The object as the server last gave it to this run, if it has.
@@ -75,6 +78,7 @@ impl OwnObject {
     }
 
     pub(super) fn fetched(&mut self, object: Snapshot, metadata: Metadata) {
+        self.set_holders(metadata.labels.iter().map(|(name, value)| (name.as_str(), value.as_str())));
         self.latest = Latest {
             version: object.version().into(),
             generation: metadata.generation,
@@ -111,6 +115,15 @@ impl OwnObject {
         &self.latest.finalizers
     }
 
+    pub(super) fn holders(&self) -> &Holders {
+        &self.holders
+    }
+
+    pub(super) fn set_holders<'a>(&mut self, labels: impl Iterator<Item = (&'a str, &'a str)>) {
+        let holders = labels.filter(|(name, _)| is_holder_label(name));
+        self.holders = holders.map(|(name, value)| (name.into(), value.into())).collect();
+    }
+
     pub(super) fn is_alive(&self) -> bool {
         !self.is_gone && !self.latest.is_deleting
     }
@@ -127,6 +140,7 @@ impl OwnObject {
             },
             version: version.clone(),
             finalizers: finalizers.clone(),
+            holders: self.holders.clone(),
             finished_jobs: finished_jobs.clone(),
             is_trusted: self.is_trusted,
             has_changed,

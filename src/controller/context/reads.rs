@@ -134,7 +134,9 @@ impl Context {
     }
 
     pub(in crate::controller) fn is_gone<K: Object>(&self, cache: &Cache<K>) -> bool {
+        let has_left = self.own_object().has_left;
         cache.read(|contents| self.own_entry(contents).is_none())
+            && !(has_left && self.is_held_and_deleting())
     }
 
     /// For a read from the server. The cache may never hold what it gave, and a list can hide the end of that.

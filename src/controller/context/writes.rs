@@ -214,7 +214,11 @@ impl Context {
         let controller = self.controller();
         let ours =
             [controller.cleanup_finalizers.clone(), controller.identity.children_finalizers()].concat();
-        for name in self.own_object().finalizers().iter().filter(|name| ours.contains(name)) {
+        let own = self.own_object();
+        if !own.holders().is_empty() {
+            manifest.metadata_mut().labels.get_or_insert_default().extend(own.holders().clone());
+        }
+        for name in own.finalizers().iter().filter(|name| ours.contains(name)) {
             let given = manifest.metadata_mut().finalizers.get_or_insert_default();
             if !given.contains(name) {
                 given.push(name.clone());

@@ -24,7 +24,8 @@ use tokio_util::sync::CancellationToken;
 use crate::{
     Key,
     controller::{
-        core::{Job, Next, ObjectId, Output, ResolvedDelta, RunRecord, Start},
+        core::{Job, Next, ObjectId, Output, PRIMARY, ResolvedDelta, RunRecord, Start},
+        leavers::Leavers,
         shared::Controller,
         source::{AnyDeclared, Source, SourceItem},
         tenure::RunTenure,
@@ -73,6 +74,7 @@ impl Dispatcher {
         let controller = self.controller.clone();
         let client = Arc::new(client);
         let mut unsynced = self.subscribe();
+        let mut leavers = Leavers::default();
         let mut jobs = Jobs::default();
         let never = later(Instant::now(), Duration::MAX);
         let mut alarm = pin!(sleep_until(never));
@@ -85,9 +87,9 @@ impl Dispatcher {
                 Some(ended) = jobs.tasks.join_next_with_id() => {
                     self.reap(&mut jobs, ended);
                     // Changes that are already here belong to the next run, not to one after it.
-                    _ = poll_fn(|cx| Poll::Ready(self.take_in(cx, &mut unsynced))).await;
+                    _ = poll_fn(|cx| Poll::Ready(self.take_in(cx, &mut unsynced, &mut leavers))).await;
                 }
-                () = poll_fn(|cx| self.take_in(cx, &mut unsynced)) => {}
+                () = poll_fn(|cx| self.take_in(cx, &mut unsynced, &mut leavers)) => {}
                 () = nudged => {}
                 () = &mut alarm => controller.failure_log.summarise(Some(Instant::now())),
             }
@@ -127,7 +129,7 @@ impl Dispatcher {
         controller.failure_log.summarise(None);
     }
 
-    /// Returns the number of sources.
+    /// Returns the number of sources that must sync before the first run.
     fn subscribe(&mut self) -> usize {
         let controller = &self.controller;
         let subscribe = |declared: Box<dyn AnyDeclared>| {
@@ -137,7 +139,7 @@ impl Dispatcher {
         for source in controller.sources().iter() {
             hear_of_other_shards(controller, source);
         }
-        controller.sources().len()
+        controller.sources().iter().filter(|source| source.declared).count()
     }
 
     /// A change that is still in the feed may be the add of an object, or the end of its predecessor.
@@ -184,7 +186,12 @@ impl Dispatcher {
     }
 
     /// Ready if anything came in.
-    fn take_in(&mut self, cx: &mut task::Context<'_>, unsynced: &mut usize) -> Poll<()> {
+    fn take_in(
+        &mut self,
+        cx: &mut task::Context<'_>,
+        unsynced: &mut usize,
+        leavers: &mut Leavers,
+    ) -> Poll<()> {
         let controller = &*self.controller;
         let mut progress = Poll::Pending;
         controller.taking_in.store(true, Ordering::SeqCst);
@@ -195,7 +202,7 @@ impl Dispatcher {
                 progress = Poll::Ready(());
                 let now = Instant::now();
                 match item {
-                    SourceItem::Changed(delta) => route(controller, source, &delta, now),
+                    SourceItem::Changed(delta) => take_change(controller, source, delta, leavers, now),
                     SourceItem::Lagged => controller.core().lagged(now),
                     SourceItem::Listed(gap) => {
                         source.look(|cache| controller.core().listed(&source.info, &gap, cache, now));
@@ -300,6 +307,25 @@ fn hear_of_other_shards(controller: &Arc<Controller>, source: &Arc<Source>) {
             controller.nudge.notify_one();
         }
     });
+}
+
+fn take_change(
+    controller: &Controller,
+    source: &Source,
+    mut delta: ResolvedDelta,
+    leavers: &mut Leavers,
+    now: Instant,
+) {
+    let is_primary = source.info.id == PRIMARY;
+    if is_primary {
+        leavers.release(controller, &delta.latest.identity().key, now);
+    } else if source.follows_leavers {
+        leavers.address(&mut delta);
+    }
+    route(controller, source, &delta, now);
+    if source.follows_leavers || (is_primary && delta.gone.is_some()) {
+        leavers.review(controller, &delta.latest.identity().key, now);
+    }
 }
 
 fn route(controller: &Controller, source: &Source, delta: &ResolvedDelta, now: Instant) {

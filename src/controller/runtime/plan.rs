@@ -29,7 +29,7 @@ impl Registration {
         ignores_pause: bool,
         report: impl Fn(Option<Findings>),
     ) {
-        let Some(primary) = self.primary() else { return };
+        let caches = self.running_caches();
         let Self { controller, mut dispatcher } = self;
         let mut outstanding = keys.len();
         let (sender, mut ended) = mpsc::channel(outstanding.max(1));
@@ -68,10 +68,11 @@ impl Registration {
                     report(findings);
                     continue;
                 }
-                let mut gone = 0;
-                primary.look(&mut |cache| {
-                    gone = unstarted.lock().extract_if(.., |key| cache.identity(key).is_none()).count();
-                });
+                let mut absent = unstarted.lock().clone();
+                for cache in &caches {
+                    cache.look(&mut |contents| absent.retain(|key| contents.identity(key).is_none()));
+                }
+                let gone = absent.iter().filter(|key| unstarted.lock().remove(key)).count();
                 outstanding -= gone;
                 (0..gone).for_each(|_| report(None));
             }

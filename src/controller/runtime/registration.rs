@@ -27,6 +27,12 @@ impl Registration {
         self.dispatcher.declared.first().map(|declared| declared.cache())
     }
 
+    /// The caches whose objects it runs: the primary one, and those of the objects that may have left it.
+    pub(crate) fn running_caches(&self) -> Vec<Arc<dyn AnyCache>> {
+        let others = self.dispatcher.declared.iter().map(|declared| declared.cache());
+        self.primary().into_iter().chain(others.filter(|cache| cache.scope().only_deleting)).collect()
+    }
+
     /// The caches of its `owns` watches.
     pub(crate) fn owned_caches(&self) -> impl Iterator<Item = Arc<dyn AnyCache>> {
         self.dispatcher

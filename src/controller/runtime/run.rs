@@ -13,9 +13,10 @@ use tracing::Instrument;
 
 use crate::{
     Cache, Cached, Error, ErrorKind, Event, Key, Object,
+    children::marks::is_holder_label,
     controller::{
         action::{Action, Cleanup, Failure},
-        context::{Context, Given, RunSetup},
+        context::{Claimed, Context, Given, RunSetup},
         core::{ERROR_LIMIT, Ending, Job, Next, RunRecord, Start},
         finalizer::Need,
         shared::Controller,
@@ -40,6 +41,16 @@ pub(in crate::controller) struct Program<K> {
     pub(in crate::controller) needs_finalizer: Option<Need<K>>,
     pub(in crate::controller) on_error: Option<ErrorHook<K>>,
     pub(in crate::controller) on_gone: Option<GoneHook<K>>,
+}
+
+/// Where an object stands with the controller's selectors.
+#[derive(Clone, Copy, PartialEq)]
+enum Standing {
+    Selected,
+    /// It has left, and stays in the cache until its finalizer is off: see `cleans_up_on_leaving`.
+    Leaving,
+    /// It has left the cache, and is being deleted.
+    Left,
 }
 
 /// How a run went, with any error already in words.
@@ -83,13 +94,16 @@ impl<K: Object> Program<K> {
     }
 
     async fn attempt(&self, cx: &Context) -> Option<Outcome> {
-        let (object, is_selected) = match self.load(cx).await {
+        let (object, standing) = match self.load(cx).await {
             Ok(loaded) => loaded?,
             Err(error) => return Some(self.fail_to_start(cx, error)),
         };
         let limit = self.controller.options.timeout;
         let serve = async {
-            let action = self.serve(object.clone(), is_selected, cx).await?;
+            let action = match standing {
+                Standing::Left => Box::pin(self.serve_deleting(object.clone(), standing, cx)).await?,
+                _ => self.serve(object.clone(), standing, cx).await?,
+            };
             cx.flush_conditions::<K>().await.map_err(Failure::error)?;
             Ok(action)
         };
@@ -109,17 +123,22 @@ impl<K: Object> Program<K> {
         Some(outcome)
     }
 
-    /// The object to run, unless it is gone, and whether it is within the selectors.
-    async fn load(&self, cx: &Context) -> Result<Option<(Arc<K>, bool)>, Error> {
-        let Some(cached) = cx.primary(&self.cache).await? else { return Ok(None) };
-        let mut object = cached.decode_for_one_reader()?;
+    /// The object to run, unless it is gone.
+    async fn load(&self, cx: &Context) -> Result<Option<(Arc<K>, Standing)>, Error> {
+        let Some(cached) = cx.primary(&self.cache).await? else {
+            let leaver = Box::pin(cx.fetch_leaver()).await?;
+            return leaver.map(|stored| Ok((self.shaped(cx, &stored)?, Standing::Left))).transpose();
+        };
+        let mut object = without_holder_labels(cached.decode_for_one_reader()?);
+        cx.give_labels(cached.identity().labels());
         cx.give(object.meta(), Given::Cached(cached.erased()));
         if cx.doubts_cache()
             && let Some(served) = Box::pin(cx.fetch_if_cache_differs()).await?
         {
             object = self.shaped(cx, &served)?;
         }
-        Ok(Some((object, self.is_selected(&cached))))
+        let standing = if self.is_selected(&cached) { Standing::Selected } else { Standing::Leaving };
+        Ok(Some((object, standing)))
     }
 
     fn fail_to_start(&self, cx: &Context, error: Error) -> Outcome {
@@ -151,8 +170,11 @@ impl<K: Object> Program<K> {
                 .is_none_or(|it| it.selects(object.identity().labels()))
     }
 
-    async fn serve(&self, mut object: Arc<K>, is_selected: bool, cx: &Context) -> Result<Action, Failure> {
+    async fn serve(&self, mut object: Arc<K>, standing: Standing, cx: &Context) -> Result<Action, Failure> {
+        let is_selected = standing == Standing::Selected;
         if cx.check_pause(object.meta()) {
+            // An object is often paused while it is handed over.
+            claim(standing, cx).await?;
             Box::pin(cx.report_pause::<K>()).await.map_err(Failure::error)?;
             return Ok(Action::await_change());
         }
@@ -166,12 +188,17 @@ impl<K: Object> Program<K> {
             object = current;
         }
         let finalizer = self.controller.options.finalizers.first().filter(|_| is_needed);
-        if object.meta().deletion_timestamp.is_none() && self.hold(finalizer, cx).await? {
+        let was_written = object.meta().deletion_timestamp.is_none() && self.hold(finalizer, cx).await?;
+        let claimed = claim(standing, cx).await?;
+        if claimed == Claimed::Lost {
+            return Ok(Action::await_change());
+        }
+        if was_written || claimed == Claimed::Written {
             let Some(stored) = cx.stored_object() else { return Ok(Action::await_change()) };
             object = self.shaped(cx, &stored).map_err(Failure::error)?;
         }
         if object.meta().deletion_timestamp.is_some() {
-            return Box::pin(self.serve_deleting(object, cx)).await;
+            return Box::pin(self.serve_deleting(object, standing, cx)).await;
         }
         let is_held = cx.has_any_finalizer(&self.controller.cleanup_finalizers);
         if finalizer.is_none() && is_held {
@@ -193,6 +220,7 @@ impl<K: Object> Program<K> {
         let result = (self.reconcile)(object.clone(), cx.clone()).await;
         // The run's own write may have taken it off, and that write will not wake the object.
         self.hold(finalizer, cx).await?;
+        claim(standing, cx).await?;
         let action = cx.conclude(result?).await?;
         if self.controller.options.reports_readiness {
             return cx.report_success::<K>(action).await.map_err(Failure::error);
@@ -212,13 +240,18 @@ impl<K: Object> Program<K> {
         Ok(true)
     }
 
-    async fn serve_deleting(&self, object: Arc<K>, cx: &Context) -> Result<Action, Failure> {
+    async fn serve_deleting(
+        &self,
+        object: Arc<K>,
+        standing: Standing,
+        cx: &Context,
+    ) -> Result<Action, Failure> {
         if let Cleanup::Pending(after) = self.clean_up(object.clone(), cx).await? {
             return Ok(Action::requeue(after));
         }
         // Before the reconciler, so that one which fails on a deleting object does not keep it for ever.
         cx.finalize_outside_children().await.map_err(Failure::error)?;
-        if self.cleanup.is_some() {
+        if self.cleanup.is_some() || standing == Standing::Left {
             return Ok(Action::await_change());
         }
         cx.conclude((self.reconcile)(object, cx.clone()).await?).await
@@ -279,12 +312,29 @@ impl<K: Object> Program<K> {
         let mut object: K = stored.decode()?;
         self.cache.shape(&mut object);
         cx.give(object.meta(), Given::Served(stored.clone()));
-        Ok(Arc::new(object))
+        Ok(without_holder_labels(Arc::new(object)))
     }
 
     fn log(&self, key: &Key, failure: String) {
         self.controller.failure_log.add(key, failure, Instant::now());
     }
+}
+
+async fn claim(standing: Standing, cx: &Context) -> Result<Claimed, Failure> {
+    if standing != Standing::Selected {
+        return Ok(Claimed::Unchanged);
+    }
+    cx.claim_finalizers().await.map_err(Failure::error)
+}
+
+/// Reconcilers copy their object's labels into Pod templates and selectors, where a new one restarts Pods or is refused.
+fn without_holder_labels<K: Object>(mut object: Arc<K>) -> Arc<K> {
+    if object.meta().labels.iter().flatten().any(|(name, _)| is_holder_label(name)) {
+        let labels = &mut Arc::make_mut(&mut object).meta_mut().labels;
+        labels.iter_mut().for_each(|labels| labels.retain(|name, _| !is_holder_label(name)));
+        labels.take_if(|labels| labels.is_empty());
+    }
+    object
 }
 
 impl Outcome {

@@ -1,0 +1,112 @@
+//! Objects that have left a controller's selectors with its finalizer on.
+//!
+//! Such a *leaver* is in no cache while it lives. But each finalizer has a label that names its holder, and a second
+//! watch follows that label and keeps only what is being deleted. An object that it has, and that the controller's own
+//! watch lacks, runs for the sake of its cleanup alone.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use kube::api::{DynamicObject, PartialObjectMeta};
+use tokio::time::Instant;
+
+use super::{
+    core::ResolvedDelta,
+    shared::Controller,
+    source::{AnyDeclared, Declared, Purpose},
+};
+use crate::{
+    Cached, Caches, Key, Object, Predicate, Watch,
+    cache::Scope,
+    children::marks::{holder_label, holder_name},
+    store::Identified,
+    write::Holder,
+};
+
+/// The controller with this primary `scope`, as the holder of `finalizers`.
+pub(super) fn holder_of(finalizers: Vec<String>, scope: &Scope) -> Holder {
+    let labels = scope.local.as_ref().map_or(&scope.labels, |local| &local.text);
+    let with_label = |finalizer: String| {
+        let label = holder_label(&finalizer);
+        (finalizer, label)
+    };
+    Holder {
+        labels: finalizers.into_iter().map(with_label).collect(),
+        name: scope.can_be_left().then(|| holder_name(labels, &scope.fields)),
+    }
+}
+
+/// One watch for each label, as a selector cannot say "or".
+pub(super) fn declare_watches(holder: &Holder, scope: &Scope, caches: &Caches) -> Vec<Box<dyn AnyDeclared>> {
+    let Some(name) = &holder.name else { return Vec::new() };
+    let declare = |(_, label): &(String, String)| -> Box<dyn AnyDeclared> {
+        let watch =
+            Watch::<PartialObjectMeta<DynamicObject>>::of(scope.of_deleting(format!("{label}={name}")));
+        let cache = caches.declare(Watch { own_namespaces: true, ..watch });
+        Box::new(Declared { cache, purposes: vec![(Purpose::Leavers, None)] })
+    };
+    holder.labels.iter().map(declare).collect()
+}
+
+impl<K: Object> Declared<K> {
+    /// For the controller's own kind. No predicate may hide that the holder has changed, or any change while that is
+    /// another instance: it may be the one that takes the object out of that instance's selectors.
+    pub(super) fn heed_holder(&mut self, holder: &Holder) {
+        let Some((_, own)) = self.purposes.first_mut().filter(|_| !holder.labels.is_empty()) else { return };
+        let holder = holder.clone();
+        let is_in_question = Predicate::new(move |old: &Cached<K>, new: &Cached<K>| {
+            Some(holder.labels.iter().any(|(_, label)| {
+                let named = new.label(label);
+                named != holder.name.as_deref() && (named.is_some() || old.label(label).is_some())
+            }))
+        });
+        *own = own.take().map(|own| own.or(is_in_question));
+    }
+}
+
+impl Controller {
+    /// The object of this name that is being deleted and names this controller as a holder.
+    pub(super) fn held_and_deleting(&self, key: &Key) -> Option<Arc<dyn Identified>> {
+        let sources = self.sources();
+        let mut sources = sources.iter().filter(|source| source.follows_leavers);
+        sources.find_map(|source| source.look(|cache| cache.entry(key)))
+    }
+}
+
+/// The leavers that the core has been given as objects of its own. A name is one object to the core, whichever watch
+/// has it, so a cleanup never runs beside another run of that object.
+#[derive(Default)]
+pub(super) struct Leavers(BTreeMap<Key, Arc<dyn Identified>>);
+
+impl Leavers {
+    /// Call it before the core hears of a change from the controller's own watch, which then has the say.
+    pub(super) fn release(&mut self, controller: &Controller, key: &Key, now: Instant) {
+        if let Some(last) = self.0.remove(key) {
+            // This is only metadata, so the gone hook is not called a second time.
+            controller.core().key_deleted(&last, now);
+        }
+    }
+
+    /// Call it after any change that can make a leaver or end one. The watches have no order among them, so it goes by
+    /// what the caches have now.
+    pub(super) fn review(&mut self, controller: &Controller, key: &Key, now: Instant) {
+        let current = controller.held_and_deleting(key);
+        let uid = current.as_ref().map(|object| object.identity().uid());
+        if self.0.get(key).is_some_and(|known| Some(known.identity().uid()) != uid) {
+            self.release(controller, key, now);
+        }
+        let Some(current) = current else { return };
+        let mut core = controller.core();
+        if !core.has_object(key) {
+            core.key_gained(key, current.identity().uid(), now);
+            self.0.insert(key.clone(), current);
+        }
+    }
+
+    /// Has an update of a leaver wake it, unless that is its own write.
+    pub(super) fn address(&self, delta: &mut ResolvedDelta) {
+        let key = &delta.latest.identity().key;
+        if delta.before.is_some() && delta.gone.is_none() && self.0.contains_key(key) {
+            delta.mapped.push(key.clone());
+        }
+    }
+}

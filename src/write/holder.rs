@@ -1,0 +1,106 @@
+//! The label that names the holder of a finalizer: the instance of an operator that last had the object within its
+//! selectors. That instance finds the object by it, wherever the object has gone.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Map, Value, json};
+
+use super::{
+    condition::CONFLICTS,
+    facts::{Facts, Life},
+    intent::{Intent, Outcome, Question, Step},
+    request::{Body, Request},
+    snapshot::Snapshot,
+};
+use crate::Error;
+
+/// The labels of an object that name holders.
+pub(crate) type Holders = BTreeMap<String, String>;
+
+/// One controller, as the holder of its finalizers.
+#[derive(Clone, Default)]
+pub(crate) struct Holder {
+    /// For each finalizer that the controller may put on an object, the finalizer and its label.
+    pub(crate) labels: Vec<(String, String)>,
+    /// The value of those labels. A controller that no object can leave has none, and only removes another's.
+    pub(crate) name: Option<String>,
+}
+
+impl Holder {
+    fn label_of(&self, finalizer: &str) -> Option<&str> {
+        self.labels.iter().find(|(its, _)| its == finalizer).map(|(_, label)| label.as_str())
+    }
+
+    /// Whether the object names this controller as the holder of that finalizer.
+    pub(crate) fn holds(&self, finalizer: &str, holders: &Holders) -> bool {
+        let named = self.label_of(finalizer).and_then(|label| holders.get(label));
+        named.is_some() && named == self.name.as_ref()
+    }
+
+    /// The labels that must change for this controller to hold the `taken` finalizers, and nobody the `removed` ones.
+    pub(super) fn changes(
+        &self,
+        holders: &Holders,
+        taken: &[String],
+        removed: &[String],
+    ) -> Map<String, Value> {
+        let mut changes = Map::new();
+        for (finalizer, label) in &self.labels {
+            let is_taken = taken.contains(finalizer);
+            let wanted = self.name.as_ref().filter(|_| is_taken);
+            if (is_taken || removed.contains(finalizer)) && holders.get(label) != wanted {
+                changes.insert(label.clone(), json!(wanted));
+            }
+        }
+        changes
+    }
+
+    /// Whether a finalizer of this controller's is on the object, and is not labelled as this controller would.
+    pub(crate) fn has_to_claim(&self, finalizers: &[String], holders: &Holders) -> bool {
+        !self.changes(holders, finalizers, &[]).is_empty()
+    }
+}
+
+/// Makes the controller the holder of those of its finalizers that the object has. The outcome is `Nothing` if the
+/// object has gone or has left the selectors.
+pub(crate) struct ClaimFinalizers<'a> {
+    /// A merge patch of the owner, with no body yet.
+    pub(crate) request: Request,
+    pub(crate) holder: &'a Holder,
+}
+
+impl Intent for ClaimFinalizers<'_> {
+    fn decide(&mut self, facts: &mut Facts) -> Result<Step, Error> {
+        let owner = &facts.owner;
+        if facts.conflicts > 0 && !facts.is_owner_fresh {
+            return Ok(Step::Ask(Question::Owner));
+        }
+        if owner.life == Life::Gone {
+            return Ok(Step::Done(Outcome::Nothing));
+        }
+        let labels = self.holder.changes(&owner.holders, &owner.finalizers, &[]);
+        // It may have been handed to another instance since the cache showed it.
+        let is_in_doubt = owner.has_changed || labels.keys().any(|label| owner.holders.contains_key(label));
+        match facts.is_owner_selected {
+            None if is_in_doubt => return Ok(Step::Ask(Question::IsOwnerSelected)),
+            Some(false) => return Ok(Step::Done(Outcome::Nothing)),
+            _ => {}
+        }
+        let body = Body::Patch(json!({"metadata": {"labels": labels}}));
+        let version = (facts.conflicts < CONFLICTS).then(|| owner.version.clone());
+        facts.version = Some(owner.version.clone());
+        Ok(Step::send(Request { body, version, ..self.request.clone() }))
+    }
+
+    fn answered(
+        &mut self,
+        _: &mut Facts,
+        _: &Request,
+        answer: Result<Snapshot, Error>,
+    ) -> Result<Option<Outcome>, Error> {
+        match answer {
+            Err(error) if error.is_absent() => Ok(Some(Outcome::Nothing)),
+            answer => answer.map(|reply| Some(Outcome::Written(reply))),
+        }
+    }
+}

@@ -1,0 +1,229 @@
+//! An object that has left the selectors is left alone while it lives, and cleaned up by its last holder.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use kube::{
+    Api, ResourceExt,
+    api::{Patch, PatchParams},
+};
+use kubeloop::{Cleanup, Context, Manager, Object, Watch, plan::PlanOptions, predicate};
+use kubeloop_testkit::{Operator, eventually};
+use serde_json::{Value, json};
+
+use crate::{
+    fixtures::*,
+    support::{
+        objects::pod_spec,
+        runs::{HOUR, Runs},
+        *,
+    },
+};
+
+const FINALIZER: &str = "example.com/cleanup";
+
+/// The label that names the holder of that finalizer. It is a stored format, as is its value.
+const HOLDER: &str = "kubeloop.dev/holder-ad89facd";
+
+const NOTHING: [&str; 0] = [];
+
+/// One instance of an operator. All have the same controller and the same finalizer.
+fn instance<K: Object>(world: &World, watch: Watch<K>, journal: &Journal) -> Manager {
+    let cleanup = with(journal, async |object: Arc<K>, cx: Context, journal: Journal| {
+        let note = format!("cleaned {}", object.name_any());
+        let clean_up = async || {
+            journal.note(note);
+            anyhow::Ok(())
+        };
+        cx.effect("clean up", clean_up).await?;
+        anyhow::Ok(Cleanup::Done)
+    });
+    let mut manager = world.manager();
+    let controller = manager.controller("widgets", watch.when(predicate::generation()));
+    controller.finalizer(FINALIZER, cleanup).plannable().reconcile(noting(journal));
+    manager
+}
+
+fn selecting(world: &World, labels: &str, journal: &Journal) -> Manager {
+    instance(world, Watch::<Widget>::all().labels(labels), journal)
+}
+
+fn labelled(labels: &Value) -> Value {
+    json!({"metadata": {"labels": labels}, "spec": {}})
+}
+
+fn team(name: &str) -> Value {
+    labelled(&json!({"team": name}))
+}
+
+/// Each may wake the other.
+async fn both_idle(first: &mut Operator, second: &mut Operator) {
+    for _ in 0..2 {
+        first.idle().await;
+        second.idle().await;
+    }
+}
+
+#[tokio::test]
+async fn it_is_cleaned_up_only_when_it_is_deleted_also_if_the_operator_was_down() {
+    let (mut world, journal) = (World::new().await, Journal::default());
+    world.restrict_to::<Widget>(&selecting(&world, "team=a", &journal)).await;
+    for name in ["live", "offline"] {
+        world.create::<Widget>(name, team("a")).await;
+    }
+    let mut operator = world.run(selecting(&world, "team=a", &journal));
+    operator.idle().await;
+    assert_eq!((journal.take(), world.take_writes().len()), (vec!["live".into(), "offline".into()], 2));
+
+    world.merge::<Widget>("live", team("none")).await;
+    set_size(&world, "live", 1).await;
+    operator.idle().await;
+    assert_eq!((journal.take(), world.take_writes().len()), (vec![], 0));
+    world.delete::<Widget>("live").await;
+    operator.idle().await;
+    assert_eq!(journal.take(), ["cleaned live"]);
+
+    operator.stop().await.unwrap();
+    world.merge::<Widget>("offline", team("none")).await;
+    world.delete::<Widget>("offline").await;
+    let plan = selecting(&world, "team=a", &journal).plan(world.proxy.client(), PlanOptions::new());
+    let plan = plan.await.unwrap();
+    assert_eq!((plan.summary.objects, plan.summary.effects), (1, 1), "{plan}");
+
+    let mut operator = world.run(selecting(&world, "team=a", &journal));
+    operator.idle().await;
+    assert_eq!((journal.take(), world.names::<Widget>().await), (vec!["cleaned offline".into()], vec![]));
+    assert_eq!(operator.monitor().report()["controllers"][0]["entries"], 0);
+    let watches = world.proxy.requests().into_iter().filter(|request| request.is_watch());
+    assert!(watches.into_iter().all(|watch| watch.query("labelSelector").is_some()));
+}
+
+#[tokio::test]
+async fn the_same_holds_for_a_field_selector() {
+    let (world, journal) = (World::new().await, Journal::default());
+    world.create::<Pod>("p", json!({"spec": pod_spec("app")})).await;
+    let mut operator =
+        world.run(instance(&world, Watch::<Pod>::all().fields("status.phase=Pending"), &journal));
+    operator.idle().await;
+    let finished = Patch::Merge(json!({"status": {"phase": "Succeeded"}}));
+    world.api::<Pod>().patch_status("p", &PatchParams::default(), &finished).await.unwrap();
+    operator.idle().await;
+    assert_eq!(journal.take(), ["p"]);
+    world.delete::<Pod>("p").await;
+    operator.idle().await;
+    assert_eq!((journal.take(), world.names::<Pod>().await), (vec!["cleaned p".into()], vec![]));
+}
+
+#[tokio::test]
+async fn its_children_in_other_namespaces_go_with_it() {
+    let world = World::new().await;
+    let elsewhere = new_namespace(world.plane).await;
+    let maps = Api::<ConfigMap>::namespaced(world.client.clone(), &elsewhere);
+    let mut child = config_map("far", "");
+    child.metadata.namespace = Some(elsewhere.clone());
+    let mut manager = world.manager();
+    let widgets = manager.controller("widgets", Watch::<Widget>::all().labels("team=a"));
+    let mut runs =
+        Runs::of(widgets.owns_across_namespaces().owns(Watch::<ConfigMap>::all().namespaces([elsewhere])));
+    world.create::<Widget>("w", team("a")).await;
+    let mut operator = world.run(manager);
+    runs.next().await.apply_owned(child).await.unwrap();
+    operator.idle().await;
+
+    world.merge::<Widget>("w", team("none")).await;
+    operator.idle().await;
+    assert!(maps.get_opt("far").await.unwrap().is_some());
+    world.delete::<Widget>("w").await;
+    operator.idle().await;
+    assert_eq!((maps.get_opt("far").await.unwrap(), world.names::<Widget>().await), (None, vec![]));
+}
+
+#[tokio::test]
+async fn the_cleanup_waits_for_a_run_that_began_before_it_left_and_is_retried() {
+    let (world, journal) = (World::new().await, Journal::default());
+    let cleanup = with(&journal, async |widget: Arc<Widget>, cx: Context, journal: Journal| {
+        journal.note("cleanup");
+        cx.apply_status(&*widget, json!({"runs": journal.entries().len()})).await?;
+        anyhow::ensure!(journal.entries().len() > 1, "the backend is down");
+        Ok(if widget.spec.size == 0 { Cleanup::Pending(HOUR) } else { Cleanup::Done })
+    });
+    let mut manager = world.manager();
+    let widgets = manager.controller("widgets", Watch::<Widget>::all().labels("team=a"));
+    let mut runs = Runs::of(widgets.finalizer(FINALIZER, cleanup));
+    world.create::<Widget>("w", team("a")).await;
+    let mut operator = world.run(manager);
+    let run = runs.next().await;
+    assert_eq!(json!(run.object.labels()), json!({"team": "a"}));
+
+    world.merge::<Widget>("w", team("none")).await;
+    world.delete::<Widget>("w").await;
+    let has_seen_both =
+        |cache: &Value| cache["objects"] == u8::from(cache["name"].to_string().contains(HOLDER));
+    eventually("the caches", async || every_cache(&operator, has_seen_both)).await;
+    assert_eq!(journal.entries(), NOTHING);
+    drop(run);
+    journal.until("cleanup", 2).await;
+    operator.idle().await;
+    assert_eq!(journal.count("cleanup"), 2);
+    set_size(&world, "w", 1).await;
+    world.until_gone::<Widget>("w").await;
+}
+
+#[tokio::test]
+async fn one_that_another_instance_has_taken_over_is_that_ones_to_clean_up() {
+    for successor in ["team=b", ""] {
+        let (world, journals) = (World::new().await, [Journal::default(), Journal::default()]);
+        world.create::<Widget>("w", team("a")).await;
+        let mut first = world.run(selecting(&world, "team=a", &journals[0]));
+        first.idle().await;
+        world.merge::<Widget>("w", team("b")).await;
+        let mut second = world.run(selecting(&world, successor, &journals[1]));
+        second.idle().await;
+        second.stop().await.unwrap();
+
+        world.delete::<Widget>("w").await;
+        first.idle().await;
+        assert_eq!(world.get::<Widget>("w").await.unwrap().finalizers(), [FINALIZER]);
+        world.run(selecting(&world, successor, &journals[1])).idle().await;
+        assert_eq!(journals.map(|journal| journal.entries()), [vec!["w"], vec!["w", "cleaned w"]]);
+    }
+}
+
+#[tokio::test]
+async fn two_instances_that_both_select_it_come_to_rest_and_the_one_that_keeps_it_holds_it() {
+    let (world, journals) = (World::new().await, [Journal::default(), Journal::default()]);
+    let mut first = world.run(selecting(&world, "a", &journals[0]));
+    let mut second = world.run(selecting(&world, "b", &journals[1]));
+    for name in ["a", "b"] {
+        world.create::<Widget>(name, labelled(&json!({"a": "", "b": ""}))).await;
+    }
+    both_idle(&mut first, &mut second).await;
+    let stored = world.take_writes().into_iter().filter(|write| write.status() == Some(200)).count();
+    assert!(stored <= 2 * 7, "{stored} writes");
+
+    world.merge::<Widget>("a", labelled(&json!({"b": null}))).await;
+    world.merge::<Widget>("b", labelled(&json!({"a": null}))).await;
+    both_idle(&mut first, &mut second).await;
+    journals.iter().for_each(|journal| drop(journal.take()));
+    for name in ["a", "b"] {
+        world.merge::<Widget>(name, labelled(&json!({name: null}))).await;
+        world.delete::<Widget>(name).await;
+    }
+    both_idle(&mut first, &mut second).await;
+    assert_eq!(journals.map(|journal| journal.entries()), [["cleaned a"], ["cleaned b"]]);
+}
+
+#[tokio::test]
+async fn an_object_of_the_last_release_gets_its_label_in_one_write_and_only_under_a_selector() {
+    let (world, journal) = (World::new().await, Journal::default());
+    let released = json!({"metadata": {"labels": {"team": "a"}, "finalizers": [FINALIZER]}, "spec": {}});
+    world.create::<Widget>("w", released).await;
+    for (labels, writes, caches) in [("", 0, 1), ("team=a", 1, 2), ("team=a", 0, 2)] {
+        let mut operator = world.run(selecting(&world, labels, &journal));
+        operator.idle().await;
+        let followed = operator.monitor().report()["caches"].as_array().unwrap().len();
+        assert_eq!((journal.take().len(), world.take_writes().len(), followed), (1, writes, caches));
+    }
+    let labels = json!(world.get::<Widget>("w").await.unwrap().labels());
+    assert_eq!(labels, json!({"team": "a", HOLDER: "f71fcc84"}));
+}
