@@ -1,5 +1,7 @@
 //! Children that are created and then left as they are.
 
+use std::ops::ControlFlow;
+
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -11,8 +13,8 @@ use super::{
 use crate::{
     Error,
     write::{
-        Adoption, Body, Facts, Intent, Life, Manifest, Metadata, Outcome, Purpose, Request, Seen, Snapshot,
-        Step, Verb,
+        Adoption, Body, Facts, Intent, Life, Manifest, Metadata, Outcome, Purpose, Request, Snapshot, Step,
+        Verb,
     },
 };
 
@@ -114,11 +116,9 @@ impl FindChild {
 
 impl Intent for FindChild {
     fn decide(&mut self, facts: &mut Facts) -> Result<Step, Error> {
-        let live = match facts.object.clone() {
-            Seen::Absent(_) => return Ok(Step::Done(Outcome::Nothing)),
-            Seen::Unreadable(error) => return Err(error),
-            Seen::Present(live) if live.is_whole() => live,
-            _ => return Ok(Step::Fetch),
+        let live = match facts.whole_object()? {
+            ControlFlow::Continue(live) => live,
+            ControlFlow::Break(step) => return Ok(step),
         };
         let as_it_is = Step::Done(Outcome::Untouched(live.snapshot()));
         let metadata = live.metadata()?;

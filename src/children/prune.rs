@@ -1,11 +1,12 @@
 //! Deletes one child that a run left out.
 
+use std::ops::ControlFlow;
+
 use super::claim::Parent;
 use crate::{
     Error,
     write::{
-        CONFLICTS_BEFORE_TRUST, Facts, Intent, Outcome, Request, Seen, Snapshot, Step,
-        set_default_propagation,
+        CONFLICTS_BEFORE_TRUST, Facts, Intent, Outcome, Request, Snapshot, Step, set_default_propagation,
     },
 };
 
@@ -17,12 +18,9 @@ pub(crate) struct PruneChild {
 
 impl Intent for PruneChild {
     fn decide(&mut self, facts: &mut Facts) -> Result<Step, Error> {
-        let live = match facts.object.clone() {
-            Seen::Absent(_) => return Ok(Step::Done(Outcome::Nothing)),
-            Seen::Unreadable(error) => return Err(error),
-            // A transform may have cut the annotation that spares it.
-            Seen::Present(live) if live.is_whole() => live,
-            _ => return Ok(Step::Fetch),
+        let live = match facts.whole_object()? {
+            ControlFlow::Continue(live) => live,
+            ControlFlow::Break(step) => return Ok(step),
         };
         if self.request.uid.as_deref() != Some(live.uid()) || !self.parent.may_prune(&live)? {
             return Ok(Step::Done(Outcome::Untouched(live.snapshot())));

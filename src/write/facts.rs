@@ -1,10 +1,16 @@
 //! All that a write knows when it decides.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
 
 use tokio::time::Instant;
 
-use super::{fights::Fight, holder::Holders, memory::Memo, snapshot::Live};
+use super::{
+    fights::Fight,
+    holder::Holders,
+    intent::{Outcome, Step},
+    memory::Memo,
+    snapshot::Live,
+};
 use crate::Error;
 
 pub(crate) struct Facts {
@@ -51,6 +57,17 @@ impl Facts {
 
     pub(crate) fn live(&self) -> Option<Arc<Live>> {
         if let Seen::Present(live) = &self.object { Some(live.clone()) } else { None }
+    }
+
+    /// For a write that has nothing to do if its object is absent: the whole object, or else the step to take.
+    pub(crate) fn whole_object(&self) -> Result<ControlFlow<Step, Arc<Live>>, Error> {
+        Ok(match &self.object {
+            Seen::Absent(_) => ControlFlow::Break(Step::Done(Outcome::Nothing)),
+            Seen::Unreadable(error) => return Err(error.clone()),
+            // A transform may have cut what the write goes by, such as the annotation that spares a child.
+            Seen::Present(live) if live.is_whole() => ControlFlow::Continue(live.clone()),
+            _ => ControlFlow::Break(Step::Fetch),
+        })
     }
 }
 
