@@ -191,7 +191,11 @@ pub(crate) fn causes<'a>(
 /// An error and its causes on one line. A cause that its wrapper already quotes is left out.
 pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> String {
     let mut line = String::new();
-    for cause in causes(error).map(ToString::to_string) {
+    // Each layer of a client puts this around the error of the one below, and it says nothing of its own.
+    let is_layer = |cause: &&(dyn std::error::Error + 'static)| {
+        matches!(cause.downcast_ref(), Some(kube::Error::Service(_)))
+    };
+    for cause in causes(error).filter(|cause| !is_layer(cause)).map(ToString::to_string) {
         if !line.contains(&cause) {
             line += if line.is_empty() { "" } else { ": " };
             line += &cause;

@@ -1,11 +1,11 @@
 //! No clone of a context writes once its process has lost the object.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use k8s_openapi::api::{coordination::v1::Lease, core::v1::ConfigMap};
 use kube::{Api, api::PostParams};
-use kubeloop::{Context, ErrorKind, LeaderElection, Sharding, Watch};
-use kubeloop_testkit::{Operator, eventually};
+use kubeloop::{Context, ErrorKind, Failure, LeaderElection, Sharding, Watch};
+use kubeloop_testkit::{Fault, Operator, eventually};
 use serde_json::json;
 
 use crate::support::{Widget, World, objects::config_map, runs::Runs};
@@ -37,6 +37,17 @@ async fn a_task_that_outlives_its_run_stops_writing_when_the_lease_is_lost() {
     assert!(!is_barred(&cx).await);
     world.merge::<Lease>("lease", json!({"spec": {"holderIdentity": "another"}})).await;
     eventually("its writes to fail", async || is_barred(&cx).await).await;
+}
+
+#[tokio::test]
+async fn the_error_of_a_contexts_client_names_its_cause_and_not_the_layers_that_it_passed() {
+    let world = World::new().await;
+    let (_operator, run) = world.first_run().await;
+    let _outage = world.proxy.inject(|_| true, Fault::Refuse);
+    let maps = Api::<ConfigMap>::namespaced(run.client().clone(), &world.namespace);
+    let error = maps.get("any").await.unwrap_err();
+    let failure = Failure::Error(Arc::new(error)).to_string();
+    assert!(!failure.is_empty() && !failure.contains("ServiceError"), "{failure}");
 }
 
 #[tokio::test]
