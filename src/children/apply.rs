@@ -24,6 +24,8 @@ pub(crate) struct ApplyChild {
     tie: Tie,
     /// The child as declared, with no link to its owner.
     declared: Manifest,
+    /// As its caller serialised it, if it may be made again.
+    declaration: Vec<u8>,
     apply: Apply,
     recreation: Option<Recreation>,
     /// The reply to an apply with no version condition. Had an orphaning delete come just before it, that apply
@@ -45,7 +47,8 @@ impl ApplyChild {
         declared.annotate(&annotation, digest.to_string());
         expiry::withhold_ttl(&tie.child, &mut declared)?;
         apply.record = Some((annotation, digest));
-        Ok(Self { tie, declared, apply, recreation: None, unguarded: None })
+        let declaration = if tie.options.recreate_if_immutable { json.to_vec() } else { Vec::new() };
+        Ok(Self { tie, declared, declaration, apply, recreation: None, unguarded: None })
     }
 
     fn create(&mut self, facts: &mut Facts) -> Result<Step, Error> {
@@ -97,7 +100,7 @@ impl ApplyChild {
             self.recreation = refuse_if_still_headless(&self.tie, &self.apply, live)?;
         }
         if let Some(recreation) = &mut self.recreation {
-            return recreation.decide(&self.tie, &self.apply, facts, live);
+            return recreation.decide(&self.tie, &self.apply, &self.declaration, facts, live);
         }
         let request = match self.apply.prepare(facts)? {
             Prepared::First(step) => return Ok(step),

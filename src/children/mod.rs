@@ -5,13 +5,14 @@
 //! | `marks`, `claim` | Whose is this object? |
 //! | `link` | May it be tied to this owner, and how? |
 //! | `apply`, `create`, `prune` | The writes, each an [`Intent`](crate::write::Intent) |
-//! | `recreate`, `quota` | May it be deleted to be made again? |
+//! | `recreate`, `earlier`, `quota` | May it be deleted to be made again? |
 //! | `expiry` | Has this Job run already? |
 //! | `ledger` | What has the run named, and did all go well? |
 
 mod apply;
 mod claim;
 mod create;
+mod earlier;
 pub(crate) mod expiry;
 mod handle;
 mod identity;

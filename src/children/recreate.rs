@@ -1,7 +1,8 @@
 //! Follows an apply that the server refused as immutable, perhaps as far as deleting the child to make it again.
 //!
 //! 1. **Is the declaration at fault?** A webhook may have rewritten a value when the child was created. So the server
-//!    is asked what it would create now, and those values are applied. If that lands, nothing is deleted.
+//!    is asked what it would create now, and those values are applied. If that lands, nothing is deleted. If the server
+//!    will not say, the child must prove to be as it was last declared, and a dry run of that must pass.
 //! 2. **Has the declaration changed, and may the child go?** Otherwise the refusal stands.
 //! 3. **Would the new child be accepted** once the old one has freed its ports and its share of the quota?
 //! 4. **Is the owner still as the run saw it?** Then the child is deleted, and the apply creates it.
@@ -12,7 +13,12 @@ use kube::{
 };
 use serde_json::{Map, Value, json};
 
-use super::{claim::Claim, link::Tie, quota::Excess};
+use super::{
+    claim::Claim,
+    earlier::{self, project},
+    link::Tie,
+    quota::Excess,
+};
 use crate::{
     Error,
     write::{
@@ -26,14 +32,15 @@ pub(super) struct Recreation {
     /// Of the child that refused.
     uid: String,
     phase: Phase,
-    /// The server has shown that the declaration differs from the child, whatever its webhooks make of it.
-    is_confirmed: bool,
 }
 
 enum Phase {
     Preview,
     /// With the content that the server would create.
     ApplyAsCreated(Value),
+    /// With the refusal of the preview.
+    TryEarlier(Error),
+    /// From here on it is known that the declaration differs from the child, whatever the webhooks make of it.
     Validate,
     /// With the quota's refusal of the new child.
     WeighOldChild(Error),
@@ -45,7 +52,7 @@ enum Phase {
 
 impl Recreation {
     pub(super) fn new(refusal: Error, uid: &str) -> Self {
-        Self { refusal, uid: uid.into(), phase: Phase::Preview, is_confirmed: false }
+        Self { refusal, uid: uid.into(), phase: Phase::Preview }
     }
 
     pub(super) fn is_about(&self, child: &Live) -> bool {
@@ -56,6 +63,7 @@ impl Recreation {
         &mut self,
         tie: &Tie,
         apply: &Apply,
+        declaration: &[u8],
         facts: &Facts,
         live: &Live,
     ) -> Result<Step, Error> {
@@ -70,12 +78,20 @@ impl Recreation {
         let declared =
             Value::from(request.manifest().map(Manifest::content).transpose()?.unwrap_or_default());
         let old = live.to_value()?;
+        let declaration = || serde_json::from_slice::<Value>(declaration).unwrap_or_default();
+        let is_ours = tie.parent.claim(&live.target.address(), live.metadata()?) == Claim::Ours;
+        let may_go = tie.options.recreate_if_immutable && is_ours && apply.is_unchanged(live)? != Some(true);
         match &self.phase {
             Phase::Preview if apply.is_settled(live)? => {
                 return Ok(Step::Done(Outcome::Untouched(live.snapshot())));
             }
             // A dry run makes up a Service's addresses, and under another name it finds the ports taken.
-            Phase::Preview if is_service(request) => self.confirm(),
+            Phase::Preview if is_service(request) => {
+                if earlier::differs_in_metadata_alone(&declaration(), live, &request.manager)? {
+                    return Err(self.refusal.clone());
+                }
+                self.phase = Phase::Validate;
+            }
             Phase::Preview => return Ok(Step::send(preview(request))),
             Phase::ApplyAsCreated(created) => {
                 let as_created = project(&declared, created);
@@ -84,13 +100,17 @@ impl Recreation {
                     request.purpose = Purpose::Apply("the server rewrote it on creation".into());
                     return Ok(Step::send(Request { version: Some(live.version().into()), ..request }));
                 }
-                self.confirm();
+                self.phase = Phase::Validate;
+            }
+            Phase::TryEarlier(no_preview) if may_go => {
+                let earlier = earlier::as_stored(&declaration(), live, &request.manager)?;
+                let body = with_content(request, &earlier.ok_or_else(|| self.in_doubt(no_preview))?).body;
+                let trial = request.related(Verb::Apply, body, Purpose::Trial);
+                return Ok(Step::send(Request { uid: request.uid.clone(), ..trial }));
             }
             _ => {}
         }
-        let has_changed = apply.is_unchanged(live)?.map_or(self.is_confirmed, |is_unchanged| !is_unchanged);
-        let is_ours = tie.parent.claim(&live.target.address(), live.metadata()?) == Claim::Ours;
-        if !(tie.options.recreate_if_immutable && has_changed && is_ours) {
+        if !may_go {
             return Err(self.refusal.clone());
         }
         let trial = |content: &Value| {
@@ -122,11 +142,14 @@ impl Recreation {
             _ if request.purpose == Purpose::Recreate => Phase::Delete,
             (Phase::Preview, Ok(created)) => Phase::ApplyAsCreated(created.to_value()?),
             // A quota, or a rule for names, may refuse the preview and not the child. Other errors may pass.
-            (Phase::Preview, Err(error)) if matches!(error.code(), Some(400 | 403 | 422)) => Phase::Validate,
-            (Phase::ApplyAsCreated(_), Err(refusal)) if is_immutable(&refusal) => {
-                self.is_confirmed = true;
-                Phase::Validate
+            (Phase::Preview, Err(error)) if matches!(error.code(), Some(400 | 403 | 422)) => {
+                Phase::TryEarlier(error)
             }
+            (Phase::TryEarlier(_), Ok(_)) => Phase::Validate,
+            (Phase::TryEarlier(no_preview), Err(refusal)) if is_immutable(&refusal) => {
+                return Err(self.in_doubt(&no_preview));
+            }
+            (Phase::ApplyAsCreated(_), Err(refusal)) if is_immutable(&refusal) => Phase::Validate,
             (Phase::Validate, _) if is_accepted => Phase::Reserve,
             (Phase::Validate, Err(refusal)) if excess.is_some() => Phase::WeighOldChild(refusal),
             (Phase::WeighOldChild(refusal), _) => {
@@ -143,9 +166,11 @@ impl Recreation {
         Ok(())
     }
 
-    fn confirm(&mut self) {
-        self.is_confirmed = true;
-        self.phase = Phase::Validate;
+    fn in_doubt(&self, no_preview: &Error) -> Error {
+        self.refusal.with_fix(&format!(
+            "it is not made again, as a webhook and not the declaration may have made the difference, and the dry run \
+             that would tell was refused ({no_preview}). Mend that, or delete the object to have it made again"
+        ))
     }
 
     /// A stale run must not delete a child for a spec that is no longer wanted.
@@ -220,24 +245,6 @@ fn preview(apply: &Request) -> Request {
     Request {
         target: apply.target.sibling(""),
         ..apply.related(Verb::Create, manifest.into(), Purpose::Trial)
-    }
-}
-
-/// The declared fields, each with the value that it has in `other`.
-fn project(declared: &Value, other: &Value) -> Value {
-    match (declared, other) {
-        (_, Value::Null) => declared.clone(),
-        (Value::Object(members), Value::Object(_)) => {
-            members.iter().map(|(name, value)| (name.clone(), project(value, &other[name]))).collect()
-        }
-        (Value::Array(items), Value::Array(others)) if items.iter().all(|item| item["name"].is_string()) => {
-            let twin = |item: &Value| others.iter().find(|other| other["name"] == item["name"]);
-            items.iter().map(|item| project(item, twin(item).unwrap_or(&Value::Null))).collect()
-        }
-        (Value::Array(items), Value::Array(others)) if items.len() == others.len() => {
-            items.iter().zip(others).map(|(item, other)| project(item, other)).collect()
-        }
-        _ => other.clone(),
     }
 }
 

@@ -6,10 +6,13 @@ use std::{
 };
 
 use futures::future::join_all;
-use k8s_openapi::api::{batch::v1::Job, core::v1::Service};
+use k8s_openapi::api::{
+    batch::v1::Job,
+    core::v1::{ResourceQuota, Service},
+};
 use kube::{
     Api,
-    api::{ApiResource, DynamicObject, GroupVersionKind, PostParams},
+    api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams},
 };
 use kubeloop::{
     Manager, WriteOptions,
@@ -85,6 +88,45 @@ async fn a_job_that_a_webhook_rewrote_at_its_creation_stays_until_its_declaratio
 
     operator.declare(with(&declared, IMAGE, json!("app:2"))).await;
     assert_eq!(operator.stored().await.pointer(IMAGE).unwrap(), "moved/app:2");
+}
+
+/// With no controller for quotas here, it stays full whatever is deleted.
+async fn fill_quota_of_jobs(world: &World) {
+    let one = json!({"count/jobs.batch": "1"});
+    world.create::<ResourceQuota>("jobs", json!({"spec": {"hard": one}})).await;
+    let status = Patch::Merge(json!({"status": {"hard": one, "used": one}}));
+    world.api::<ResourceQuota>().patch_status("jobs", &PatchParams::default(), &status).await.unwrap();
+    let (jobs, dry_run) = (world.api::<Job>(), PostParams { dry_run: true, ..PostParams::default() });
+    eventually("the quota to count", async || jobs.create(&dry_run, &job("second", "app")).await.is_err())
+        .await;
+}
+
+#[tokio::test]
+async fn under_a_full_quota_a_rewritten_job_stays_through_a_change_that_it_could_take() {
+    let world = World::new().await;
+    let mut webhooks = Webhooks::new(&format!("mirror-{}", world.namespace));
+    let hook = Hook::new("mirror.example.com")
+        .namespace_labels(format!("kubernetes.io/metadata.name={}", world.namespace));
+    webhooks.mutate(hook.operations([Operation::Create]), async |job: &mut Job, _: &Request<Job>| {
+        let mut rewritten = json!(job);
+        *rewritten.pointer_mut(IMAGE).unwrap() = "mirror/app:1".into();
+        *job = serde_json::from_value(rewritten).unwrap();
+        Ok::<_, Infallible>(Verdict::allow())
+    });
+    let _mirror =
+        world.plane.start_with_webhooks(Manager::new(), webhooks, world.client.clone()).await.unwrap();
+    let declared = with(&json!(job("child", "app:1")), "/metadata/labels", json!({"tier": "a"}));
+    let (operator, first) = recreating(world, "batch/v1 Job", declared.clone()).await;
+    fill_quota_of_jobs(&operator.stage.world).await;
+
+    for (pointer, value) in [("/metadata/labels/tier", json!("b")), ("/spec/parallelism", json!(2))] {
+        operator.rewrite(with(&declared, pointer, value));
+        operator.stage.trigger();
+        eventually("the refusal", async || !operator.stage.errors.entries().is_empty()).await;
+        assert_eq!(uid(&operator).await, first, "{pointer}");
+        let error = operator.stage.errors.take().remove(0);
+        assert!(error.contains("field is immutable") && error.contains("exceeded quota"), "{error}");
+    }
 }
 
 #[tokio::test]
