@@ -18,7 +18,7 @@ use crate::{
     Cached, Caches, Key, Object, Predicate, Watch,
     cache::Scope,
     children::marks::{holder_label, holder_name},
-    store::Identified,
+    store::{Identified, Identity},
     write::Holder,
 };
 
@@ -79,11 +79,9 @@ pub(super) struct Leavers(BTreeMap<Key, Arc<dyn Identified>>);
 
 impl Leavers {
     /// Call it before the core hears of a change from the controller's own watch, which then has the say.
-    pub(super) fn release(&mut self, controller: &Controller, key: &Key, now: Instant) {
-        if let Some(last) = self.0.remove(key) {
-            // This is only metadata, so the gone hook is not called a second time.
-            controller.core().key_deleted(&last, now);
-        }
+    pub(super) fn hand_back(&mut self, controller: &Controller, object: &Identity, now: Instant) {
+        self.end_unless(controller, &object.key, Some(object.uid()), now);
+        self.0.remove(&object.key);
     }
 
     /// Call it after any change that can make a leaver or end one. The watches have no order among them, so it goes by
@@ -91,9 +89,7 @@ impl Leavers {
     pub(super) fn review(&mut self, controller: &Controller, key: &Key, now: Instant) {
         let current = controller.held_and_deleting(key);
         let uid = current.as_ref().map(|object| object.identity().uid());
-        if self.0.get(key).is_some_and(|known| Some(known.identity().uid()) != uid) {
-            self.release(controller, key, now);
-        }
+        self.end_unless(controller, key, uid, now);
         let Some(current) = current else { return };
         let mut core = controller.core();
         if !core.has_object(key) {
@@ -107,6 +103,15 @@ impl Leavers {
         let key = &delta.latest.identity().key;
         if delta.before.is_some() && delta.gone.is_none() && self.0.contains_key(key) {
             delta.mapped.push(key.clone());
+        }
+    }
+
+    /// Ends the leaver of this name, unless it has this UID.
+    fn end_unless(&mut self, controller: &Controller, key: &Key, uid: Option<&str>, now: Instant) {
+        if let Some(last) = self.0.get(key).filter(|known| Some(known.identity().uid()) != uid) {
+            // This is only metadata, so the gone hook is not called a second time.
+            controller.core().key_deleted(last, now);
+            self.0.remove(key);
         }
     }
 }

@@ -1,16 +1,10 @@
 //! All that a write knows when it decides.
 
-use std::{collections::BTreeMap, ops::ControlFlow, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use tokio::time::Instant;
 
-use super::{
-    fights::Fight,
-    holder::Holders,
-    intent::{Outcome, Step},
-    memory::Memo,
-    snapshot::Live,
-};
+use super::{fights::Fight, memory::Memo, snapshot::Live};
 use crate::Error;
 
 pub(crate) struct Facts {
@@ -58,17 +52,6 @@ impl Facts {
     pub(crate) fn live(&self) -> Option<Arc<Live>> {
         if let Seen::Present(live) = &self.object { Some(live.clone()) } else { None }
     }
-
-    /// For a write that has nothing to do if its object is absent: the whole object, or else the step to take.
-    pub(crate) fn whole_object(&self) -> Result<ControlFlow<Step, Arc<Live>>, Error> {
-        Ok(match &self.object {
-            Seen::Absent(_) => ControlFlow::Break(Step::Done(Outcome::Nothing)),
-            Seen::Unreadable(error) => return Err(error.clone()),
-            // A transform may have cut what the write goes by, such as the annotation that spares a child.
-            Seen::Present(live) if live.is_whole() => ControlFlow::Continue(live.clone()),
-            _ => ControlFlow::Break(Step::Fetch),
-        })
-    }
 }
 
 /// What is known of the object that a write is for.
@@ -84,6 +67,9 @@ pub(crate) enum Seen {
     Present(Arc<Live>),
 }
 
+/// The labels of an object that name the [holders](super::Holder) of its finalizers.
+pub(crate) type Holders = BTreeMap<String, String>;
+
 /// The object being reconciled, as its run last saw it.
 #[derive(Clone, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "these are independent facts of a run")]
@@ -92,6 +78,7 @@ pub(crate) struct Owner {
     pub(crate) version: String,
     pub(crate) finalizers: Vec<String>,
     pub(crate) holders: Holders,
+    pub(crate) has_labels: bool,
     /// Its annotations that tell of finished Jobs.
     pub(crate) finished_jobs: BTreeMap<String, String>,
     /// None of its children can have been collected unnoticed: this is its first run, or the server has said

@@ -1,6 +1,6 @@
 //! Adds and removes finalizers of the object being reconciled, each with the label that names its holder.
 
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{
     condition::{CONFLICTS, pointer_step},
@@ -11,6 +11,9 @@ use super::{
     snapshot::Snapshot,
 };
 use crate::Error;
+
+const FINALIZERS: &str = "/metadata/finalizers";
+const LABELS: &str = "/metadata/labels";
 
 /// Its outcome is always `Nothing`: the run learns of its object from each reply.
 pub(crate) struct EditFinalizers<'a> {
@@ -33,9 +36,14 @@ impl EditFinalizers<'_> {
         edited
     }
 
-    fn merge_patch(&self, owner: &Owner, edited: &[String]) -> Value {
+    /// The holder labels that change with the finalizers.
+    fn labels(&self, owner: &Owner, edited: &[String]) -> Map<String, Value> {
         let added = difference(edited, &owner.finalizers);
-        let labels = self.holder.changes(&owner.holders, &added, &difference(&owner.finalizers, edited));
+        self.holder.changes(&owner.holders, &added, &difference(&owner.finalizers, edited))
+    }
+
+    fn merge_patch(&self, owner: &Owner, edited: &[String]) -> Value {
+        let labels = self.labels(owner, edited);
         let mut patch = json!({"metadata": {"finalizers": edited}});
         if !labels.is_empty() {
             patch["metadata"]["labels"] = labels.into();
@@ -43,22 +51,29 @@ impl EditFinalizers<'_> {
         patch
     }
 
-    /// A JSON Patch that needs no version: it fails unless the finalizers, and the holders of those that go, are still
-    /// as they were. It cannot add a label to an object that may have none, so a claim has to follow.
+    /// A JSON Patch that needs no version: it fails unless what it changes is still as it was.
     fn json_patch(&self, owner: &Owner, edited: &[String]) -> Value {
         // A test for null passes where there is no such member.
         let test = |path: &str, value: Value| json!({"op": "test", "path": path, "value": value});
+        let add = |path: &str, value: Value| json!({"op": "add", "path": path, "value": value});
         let before = Some(&owner.finalizers).filter(|finalizers| !finalizers.is_empty());
-        let mut operations = vec![test("/metadata/finalizers", json!(before))];
+        let mut operations = vec![test(FINALIZERS, json!(before)), add(FINALIZERS, edited.into())];
         if self.add.is_some() {
             operations.push(test("/metadata/deletionTimestamp", Value::Null));
         }
-        for label in self.holder.changes(&owner.holders, &[], &difference(&owner.finalizers, edited)).keys() {
-            let path = format!("/metadata/labels{}", pointer_step(label));
-            operations.push(test(&path, json!(owner.holders.get(label))));
-            operations.push(json!({"op": "remove", "path": path}));
+        let labels = self.labels(owner, edited);
+        if !labels.is_empty() && !owner.has_labels {
+            operations.extend([test(LABELS, Value::Null), add(LABELS, json!({}))]);
         }
-        operations.push(json!({"op": "add", "path": "/metadata/finalizers", "value": edited}));
+        for (label, holder) in labels {
+            let path = format!("{LABELS}{}", pointer_step(&label));
+            operations.push(test(&path, json!(owner.holders.get(&label))));
+            operations.push(if holder.is_null() {
+                json!({"op": "remove", "path": path})
+            } else {
+                add(&path, holder)
+            });
+        }
         operations.into()
     }
 }

@@ -1,21 +1,16 @@
 //! The label that names the holder of a finalizer: the instance of an operator that last had the object within its
 //! selectors. That instance finds the object by it, wherever the object has gone.
 
-use std::collections::BTreeMap;
-
 use serde_json::{Map, Value, json};
 
 use super::{
     condition::CONFLICTS,
-    facts::{Facts, Life},
+    facts::{Facts, Holders, Life},
     intent::{Intent, Outcome, Question, Step},
     request::{Body, Request},
     snapshot::Snapshot,
 };
 use crate::Error;
-
-/// The labels of an object that name holders.
-pub(crate) type Holders = BTreeMap<String, String>;
 
 /// One controller, as the holder of its finalizers.
 #[derive(Clone, Default)]

@@ -1,6 +1,12 @@
 //! What a write is to achieve, and the steps that it can ask for.
 
-use super::{facts::Facts, request::Request, snapshot::Snapshot};
+use std::{ops::ControlFlow, sync::Arc};
+
+use super::{
+    facts::{Facts, Seen},
+    request::Request,
+    snapshot::{Live, Snapshot},
+};
 use crate::Error;
 
 /// What a write needs next. Each but the last is answered with the `Machine` method that it names.
@@ -18,6 +24,19 @@ pub(crate) enum Step {
 impl Step {
     pub(crate) fn send(request: Request) -> Self {
         Self::Send(Box::new(request))
+    }
+}
+
+impl Facts {
+    /// For a write that has nothing to do if its object is absent: the whole object, or else the step to take.
+    pub(crate) fn whole_object(&self) -> Result<ControlFlow<Step, Arc<Live>>, Error> {
+        Ok(match &self.object {
+            Seen::Absent(_) => ControlFlow::Break(Step::Done(Outcome::Nothing)),
+            Seen::Unreadable(error) => return Err(error.clone()),
+            // A transform may have cut what the write goes by, such as the annotation that spares a child.
+            Seen::Present(live) if live.is_whole() => ControlFlow::Continue(live.clone()),
+            _ => ControlFlow::Break(Step::Fetch),
+        })
     }
 }
 

@@ -39,13 +39,13 @@ pub(crate) use apply::{Apply, Inheritance, Prepared};
 pub(crate) use condition::{
     CONFLICTS_BEFORE_TRUST, ONLY_IF_ABSENT, is_failed_guard, send_conditionally, set_default_propagation,
 };
-pub(crate) use facts::{Deletion, Facts, Life, Owner, Seen};
+pub(crate) use facts::{Deletion, Facts, Holders, Life, Owner, Seen};
 pub(crate) use field_set::manager_owns;
 pub(crate) use fights::Fight;
 pub(crate) use finalizers::EditFinalizers;
 pub(crate) use foresight::foresee_takeover;
 pub(crate) use hash::quick_hash;
-pub(crate) use holder::{ClaimFinalizers, Holder, Holders};
+pub(crate) use holder::{ClaimFinalizers, Holder};
 pub(crate) use intent::{Intent, Outcome, Question, Step};
 pub(crate) use machine::Machine;
 pub(crate) use manifest::{Manifest, is_content, serialize};

@@ -8,7 +8,7 @@ use kube::{
     api::{Patch, PatchParams},
 };
 use kubeloop::{Cleanup, Context, Manager, Object, Watch, plan::PlanOptions, predicate};
-use kubeloop_testkit::{Operator, eventually};
+use kubeloop_testkit::{Fault, Operator, Request, eventually};
 use serde_json::{Value, json};
 
 use crate::{
@@ -211,6 +211,27 @@ async fn two_instances_that_both_select_it_come_to_rest_and_the_one_that_keeps_i
     }
     both_idle(&mut first, &mut second).await;
     assert_eq!(journals.map(|journal| journal.entries()), [["cleaned a"], ["cleaned b"]]);
+}
+
+#[tokio::test]
+async fn an_object_that_keeps_changing_gets_and_loses_its_label_with_its_finalizer() {
+    let (world, journal) = (World::new().await, Journal::default());
+    let is_conditional =
+        |request: &Request| request.header("content-type") == Some("application/merge-patch+json");
+    // It has no labels at all, and the other finalizer keeps it in sight at the end.
+    world.create::<Widget>("w", json!({"metadata": {"finalizers": ["other.io/hold"]}, "spec": {}})).await;
+    let _conflicts =
+        world.proxy.inject(is_conditional, Fault::status(409, "Conflict", "the object has been modified"));
+    let mut operator = world.run(selecting(&world, "!ignored", &journal));
+    operator.idle().await;
+    assert_eq!(world.get::<Widget>("w").await.unwrap().labels().keys().collect::<Vec<_>>(), [HOLDER]);
+
+    world.merge::<Widget>("w", labelled(&json!({"ignored": ""}))).await;
+    world.delete::<Widget>("w").await;
+    operator.idle().await;
+    let widget = world.get::<Widget>("w").await.unwrap();
+    assert_eq!(json!([widget.labels(), widget.finalizers()]), json!([{"ignored": ""}, ["other.io/hold"]]));
+    assert_eq!(journal.count("cleaned w"), 1);
 }
 
 #[tokio::test]

@@ -29,16 +29,12 @@ pub(crate) fn populate(world: &World) {
     }
 }
 
-/// Deletes every widget, in a state in which its controllers can let it go.
+/// Deletes every widget, in a state in which its controllers can decode it. It may be outside their selector.
 pub(crate) fn delete_widgets(world: &World) {
     let widgets: Vec<_> =
         world.state().server.of_kind(Kind::Widget).map(|widget| widget.key.clone()).collect();
     for address in widgets.into_iter().map(|key| (Kind::Widget, key)) {
-        patch(
-            world,
-            &address,
-            json!({"metadata": {"labels": {"app": "sim"}}, "spec": {"parts": fastrand::u8(..3)}}),
-        );
+        patch(world, &address, json!({"spec": {"parts": fastrand::u8(..3)}}));
         delete(world, &address);
         edit_finalizers(world, &address, |names| names.retain(|name| name != FOREIGN_FINALIZER));
     }

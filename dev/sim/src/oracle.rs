@@ -85,6 +85,8 @@ pub(crate) type Wish = (Address, &'static str, Option<String>);
 
 #[derive(Default)]
 pub(crate) struct Record {
+    /// It may be the cleanup of a widget that has left the selector, which no gone hook follows.
+    pub(crate) may_be_of_leaver: bool,
     pub(crate) number: usize,
     pub(crate) replica: Option<usize>,
     pub(crate) reads: Vec<Read>,

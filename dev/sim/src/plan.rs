@@ -181,6 +181,11 @@ impl Plan {
         [BUILDER].into_iter().chain(self.has(Feature::Mirror).then_some(MIRROR))
     }
 
+    /// Whether each controller also watches for the deletion of widgets that have left its selector.
+    pub(crate) fn follows_leavers(&self) -> bool {
+        self.has(Feature::Finalizer) && self.has(Feature::WidgetSelector)
+    }
+
     /// Otherwise the builder turns to gadgets at run time, if at all.
     pub(crate) fn declares_gadgets(&self) -> bool {
         self.has(Feature::ReadsGadgets) && !self.has(Feature::ReadsAtRunTime)

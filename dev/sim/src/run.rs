@@ -53,7 +53,11 @@ impl Run {
         if !memory.running.insert((controller, key.clone())) {
             world.check(Err(format!("guarantee 13 or 36: {controller} runs {key} twice at once")));
         }
-        let last = memory.last_runs.insert(subject.clone(), Record { number, replica, ..Record::default() });
+        let is_mourned = memory.last_runs.get(&subject).is_none_or(|last| last.may_be_of_leaver);
+        let may_be_of_leaver =
+            is_mourned && world.plan.follows_leavers() && widget.metadata.deletion_timestamp.is_some();
+        let record = Record { number, replica, may_be_of_leaver, ..Record::default() };
+        let last = memory.last_runs.insert(subject.clone(), record);
         if last.is_some_and(|last| last.replica != replica) {
             state.count("handovers");
         }
@@ -61,7 +65,9 @@ impl Run {
         world.check(shared.check_start(controller, &widget));
         let filtered = shared.filters_widgets(controller);
         let run = Self { world, shared, cx, widget, subject, number };
-        run.saw(run.world.plan.scope(Kind::Widget).named(&key), filtered, [&*run.widget]);
+        let scope =
+            if may_be_of_leaver { Selection::all(Kind::Widget) } else { run.world.plan.scope(Kind::Widget) };
+        run.saw(scope.named(&key), filtered, [&*run.widget]);
         run
     }
 

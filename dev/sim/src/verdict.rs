@@ -70,11 +70,13 @@ pub(crate) fn check_emptied(world: &World, process: &Process) -> Result<(), Stri
             "guarantee 16: state is kept for objects that are gone: {controller}"
         );
     }
-    let unmourned = state.oracle.memory.last_runs.keys().next();
+    let mut last_runs = state.oracle.memory.last_runs.iter();
+    let unmourned = last_runs.find(|(_, run)| !run.may_be_of_leaver).map(|(subject, _)| subject);
     require!(unmourned.is_none(), "guarantee 16: the gone hook never ran for {unmourned:?}");
     let caches = report["caches"].as_array().map_or(0, Vec::len);
+    let of_leavers = if world.plan.follows_leavers() { world.plan.controllers().count() } else { 0 };
     require!(
-        caches == 3 + usize::from(world.plan.declares_gadgets()),
+        caches == 3 + usize::from(world.plan.declares_gadgets()) + of_leavers,
         "guarantee 16: a run's watch outlives its users: {}",
         report["caches"]
     );

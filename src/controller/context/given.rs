@@ -3,37 +3,19 @@
 //! Its version does not settle that. A default that its CRD gains, or a changed conversion, changes what it reads as
 //! and makes no new version. The cache may show that late or never, so the object's next runs ask the server.
 
-use std::sync::Arc;
-
 use serde_json::{Map, Value, json};
 use tokio::time::Instant;
 
-use super::handle::Context;
+use super::{
+    handle::Context,
+    own_object::{Given, OwnWrite},
+};
 use crate::{
     Error,
-    store::Identified,
-    write::{Body, Life, Request, Snapshot, is_content},
+    write::{Body, Life, Snapshot, is_content},
 };
 
-/// The object that a run was given.
-#[derive(Clone)]
-pub(in crate::controller) enum Given {
-    Cached(Arc<dyn Identified>),
-    Served(Snapshot),
-}
-
-/// A write of the run's to its own object, since it was given that.
-#[derive(Clone)]
-pub(super) struct OwnWrite {
-    body: Body,
-    is_status: bool,
-}
-
 impl OwnWrite {
-    pub(super) fn of(request: &Request) -> Self {
-        Self { body: request.body.clone(), is_status: request.is_status() }
-    }
-
     /// An object with a value wherever the write set one.
     fn fields(&self) -> Result<Value, Error> {
         Ok(match &self.body {

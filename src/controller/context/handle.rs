@@ -10,10 +10,7 @@ use futures::FutureExt;
 use kube::{Client, api::ObjectMeta};
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{
-    given::Given,
-    own_object::{OwnObject, Stage},
-};
+use super::own_object::{Given, OwnObject, Stage};
 use crate::{
     Cache, Error, Event, Key, Object, Watch, WriteOptions,
     api::{Caller, Tenure, plain_client},

@@ -24,6 +24,6 @@ mod send;
 mod writes;
 
 pub(super) use finalizer::Claimed;
-pub(super) use given::Given;
 pub use handle::Context;
 pub(super) use handle::RunSetup;
+pub(super) use own_object::Given;

@@ -1,16 +1,16 @@
 //! What one run knows of the object that it reconciles.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use kube::api::ObjectMeta;
 use serde_json::Value;
 
-use super::given::{Given, OwnWrite};
 use crate::{
     children::{expiry::FINISHED_PREFIX, marks::is_holder_label},
     resource::version::reached,
     status::Declared,
-    write::{Deletion, Holders, Life, Metadata, Owner, Request, Snapshot},
+    store::Identified,
+    write::{Body, Deletion, Holders, Life, Metadata, Owner, Request, Snapshot},
 };
 
 /// A clone of a context may write for as long as the process lives. What a later write changes counts as a difference.
@@ -21,6 +21,7 @@ const REMEMBERED_WRITES: usize = 32;
 pub(super) struct OwnObject {
     latest: Latest,
     holders: Holders,
+    has_labels: bool,
     /// It is outside the selectors, and runs only for its cleanup.
     pub(super) has_left: bool,
     pub(super) given: Option<Given>,
@@ -41,6 +42,20 @@ pub(super) struct OwnObject {
     /// What the run last applied as its status, if an error hook may follow.
     pub(super) applied_status: Option<Value>,
     pub(super) declared: Declared,
+}
+
+/// The object that a run was given.
+#[derive(Clone)]
+pub(in crate::controller) enum Given {
+    Cached(Arc<dyn Identified>),
+    Served(Snapshot),
+}
+
+/// A write of the run's to its own object, since it was given that.
+#[derive(Clone)]
+pub(super) struct OwnWrite {
+    pub(super) body: Body,
+    pub(super) is_status: bool,
 }
 
 /// Which of the user's functions has the context.
@@ -92,7 +107,7 @@ impl OwnObject {
     /// A write of the run's own has led to `version`.
     pub(super) fn advanced(&mut self, request: &Request, version: &str) {
         if self.writes.len() < REMEMBERED_WRITES {
-            self.writes.push(OwnWrite::of(request));
+            self.writes.push(OwnWrite { body: request.body.clone(), is_status: request.is_status() });
         }
         if request.required_version() == Some(&self.seen_version) {
             self.seen_version = version.into();
@@ -120,6 +135,8 @@ impl OwnObject {
     }
 
     pub(super) fn set_holders<'a>(&mut self, labels: impl Iterator<Item = (&'a str, &'a str)>) {
+        let mut labels = labels.peekable();
+        self.has_labels = labels.peek().is_some();
         let holders = labels.filter(|(name, _)| is_holder_label(name));
         self.holders = holders.map(|(name, value)| (name.into(), value.into())).collect();
     }
@@ -141,6 +158,7 @@ impl OwnObject {
             version: version.clone(),
             finalizers: finalizers.clone(),
             holders: self.holders.clone(),
+            has_labels: self.has_labels,
             finished_jobs: finished_jobs.clone(),
             is_trusted: self.is_trusted,
             has_changed,

@@ -318,7 +318,7 @@ fn take_change(
 ) {
     let is_primary = source.info.id == PRIMARY;
     if is_primary {
-        leavers.release(controller, &delta.latest.identity().key, now);
+        leavers.hand_back(controller, delta.latest.identity(), now);
     } else if source.follows_leavers {
         leavers.address(&mut delta);
     }
