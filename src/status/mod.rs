@@ -2,8 +2,9 @@
 //!
 //! `readiness` judges one object. `summary` turns a run and its children into conditions, and `patch` says how to
 //! put those into a stored status, in the form that `schema` has found the CRD to take. `write` takes that patch
-//! through conflicts and refusals.
+//! through conflicts and refusals. `apply` does as much for the conditions in a status that the reconciler applies.
 
+mod apply;
 mod built_in;
 pub mod conditions;
 mod custom;
@@ -18,10 +19,11 @@ mod summary;
 mod tests;
 mod write;
 
+pub(crate) use apply::ApplyStatus;
 pub(crate) use readiness::Assessment;
 pub use readiness::Readiness;
 pub use reasons::Reasons;
 pub(crate) use schema::ConditionSchema;
 pub(crate) use stored::{StoredChild, depends_on_status, readiness_changed, report_changed};
 pub(crate) use summary::{Declared, RunFailure, Wanted};
-pub(crate) use write::{SetConditions, remove_blank_readiness};
+pub(crate) use write::{SetConditions, conditions_manager, remove_blank_readiness};

@@ -43,7 +43,7 @@ impl StatusPatch<'_> {
             if !status["conditions"].is_array() {
                 operations.extend([test(LIST, &Value::Null), add(LIST, &json!([]))]);
             }
-            operations.extend(added.iter().map(|condition| add(&format!("{LIST}/-"), condition)));
+            operations.extend(added.iter().map(append_entry));
         }
         if let Some(generation) = self.observed_generation() {
             operations.push(add("/status/observedGeneration", &generation.into()));
@@ -108,8 +108,7 @@ impl StatusPatch<'_> {
             let Some(index) = stored.iter().position(|old| old["type"] == condition.type_) else { continue };
             let value = self.render(condition, &stored[index]);
             if value != stored[index] {
-                operations.push(test_type(index, &stored[index]));
-                operations.push(json!({"op": "replace", "path": format!("{LIST}/{index}"), "value": value}));
+                operations.extend(replace_entry(index, &stored[index], &value));
             }
         }
         operations
@@ -123,8 +122,7 @@ impl StatusPatch<'_> {
             let is_ours = self.conditions().any(|condition| old["type"] == condition.type_);
             let is_second = is_ours && stored[..index].iter().any(|earlier| earlier["type"] == old["type"]);
             if is_unwanted || is_second {
-                operations.push(test_type(index, old));
-                operations.push(json!({"op": "remove", "path": format!("{LIST}/{index}")}));
+                operations.extend(remove_entry(index, old));
             }
         }
         operations
@@ -142,6 +140,18 @@ fn find<'a>(stored: &'a [Value], condition: &Condition) -> Option<&'a Value> {
 
 fn agrees(stored: &Value, wanted: &Value) -> bool {
     stored.is_null() || stored == wanted
+}
+
+pub(super) fn append_entry(condition: &Value) -> Value {
+    add(&format!("{LIST}/-"), condition)
+}
+
+pub(super) fn replace_entry(index: usize, old: &Value, new: &Value) -> [Value; 2] {
+    [test_type(index, old), json!({"op": "replace", "path": format!("{LIST}/{index}"), "value": new})]
+}
+
+pub(super) fn remove_entry(index: usize, old: &Value) -> [Value; 2] {
+    [test_type(index, old), json!({"op": "remove", "path": format!("{LIST}/{index}")})]
 }
 
 fn test_type(index: usize, stored: &Value) -> Value {

@@ -136,6 +136,12 @@ impl Intent for SetConditions {
     }
 }
 
+/// The conditions have a field manager of their own, so that the reconciler's `apply_status` leaves them alone.
+pub(crate) fn conditions_manager(controller: &str) -> String {
+    const SUFFIX: &str = "-readiness";
+    format!("{}{SUFFIX}", &controller[..controller.floor_char_boundary(128 - SUFFIX.len())])
+}
+
 /// Takes out of an applied status what a Rust type shows for the fields of readiness that nobody has set. Applied,
 /// these would erase what is there. Tells whether there were any.
 pub(crate) fn remove_blank_readiness(status: &mut Map<String, Value>) -> bool {

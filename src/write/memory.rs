@@ -25,6 +25,15 @@ pub(crate) struct Memo {
     /// Of all that a change of the status alone leaves as it is, if that is known.
     fingerprint: u64,
     pub(super) fights: Option<Box<Fights>>,
+    pub(crate) conditions: Option<Box<AppliedConditions>>,
+}
+
+/// The conditions that the last apply of a status had.
+#[derive(Clone)]
+pub(crate) struct AppliedConditions {
+    pub(crate) types: Vec<String>,
+    /// Their list has no key, and others write to it too.
+    pub(crate) is_shared: bool,
 }
 
 impl Memo {

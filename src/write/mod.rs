@@ -49,7 +49,7 @@ pub(crate) use holder::{ClaimFinalizers, Holder};
 pub(crate) use intent::{Intent, Outcome, Question, Step};
 pub(crate) use machine::Machine;
 pub(crate) use manifest::{Manifest, is_content, serialize};
-pub(crate) use memory::{Memo, Memory};
+pub(crate) use memory::{AppliedConditions, Memo, Memory};
 pub(crate) use options::Adoption;
 pub use options::WriteOptions;
 pub(crate) use plain::Plain;

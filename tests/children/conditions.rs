@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use k8s_openapi::api::core::v1::Pod;
 use kube::{
     CustomResource, CustomResourceExt,
     api::{Patch, PatchParams},
@@ -14,7 +15,8 @@ use serde_json::{Value, json};
 
 use crate::support::{
     Widget, World,
-    runs::{HOUR, Runs},
+    objects::pod_spec,
+    runs::{HOUR, Run, Runs},
 };
 
 const TIME: &str = "2020-01-01T00:00:00Z";
@@ -125,6 +127,54 @@ async fn further_conditions_are_written_by_a_failed_run_and_a_cleanup_and_stay_u
     until_conditions(&world, &["Tuned=True:Done"]).await;
     world.delete::<Widget>("w").await;
     until_conditions(&world, &["Tuned=True:Done", "Draining=True:Busy"]).await;
+}
+
+/// Applies a status with these conditions, each true.
+async fn apply_conditions(run: &Run, types: &[&str], reason: &str) {
+    let condition = |type_| json!({"type": type_, "status": "True", "reason": reason, "message": "", "lastTransitionTime": TIME});
+    let conditions: Vec<_> = types.iter().map(condition).collect();
+    run.apply_status(&*run.object, json!({"size": types.len(), "conditions": conditions})).await.unwrap();
+}
+
+#[tokio::test]
+async fn an_applied_status_replaces_only_its_own_conditions_in_a_list_with_no_key() {
+    let world = World::new().await;
+    let (_operator, run) = world.first_run().await;
+    apply_conditions(&run, &["Built", "Slow", "Old"], "First").await;
+    apply_conditions(&run, &["Built", "Slow"], "First").await;
+    assert_eq!(conditions(&world).await, ["Built=True:First", "Slow=True:First"]);
+    assert_eq!(world.take_writes().len(), 2);
+
+    // The cache does not show the other writer, so the apply has to find out from its conflict.
+    let late = world.hold_watch("widgets");
+    prepend(&world, "Audited").await;
+    apply_conditions(&run, &["Built", "Tested"], "Second").await;
+    let expected = ["Audited=True:Theirs", "Built=True:Second", "Tested=True:Second"];
+    assert_eq!(conditions(&world).await, expected);
+    drop(late);
+
+    run.get::<Widget>("w").await.unwrap();
+    world.take_writes();
+    apply_conditions(&run, &["Built", "Tested"], "Second").await;
+    assert_eq!(world.take_writes().len(), 0);
+
+    apply_conditions(&run, &[], "").await;
+    assert_eq!(conditions(&world).await, ["Audited=True:Theirs"]);
+    assert_eq!(world.get::<Widget>("w").await.unwrap().status.unwrap().size, 0);
+}
+
+#[tokio::test]
+async fn a_list_that_has_a_key_is_left_to_the_server_to_merge() {
+    let world = World::new().await;
+    let pod = world.create::<Pod>("p", json!({"spec": pod_spec("app")})).await;
+    let with_condition = |type_| json!({"conditions": [{"type": type_, "status": "True"}]});
+    let theirs = Patch::Merge(json!({"status": with_condition("Theirs")}));
+    world.api::<Pod>().patch_status("p", &PatchParams::default(), &theirs).await.unwrap();
+    let (_operator, run) = world.first_run().await;
+    run.apply_status(&pod, with_condition("First")).await.unwrap();
+    let stored = run.apply_status(&pod, with_condition("Second")).await.unwrap();
+    let types: Vec<_> = stored.status.unwrap().conditions.unwrap().into_iter().map(|it| it.type_).collect();
+    assert_eq!((types, world.take_writes().len()), (vec!["Theirs".into(), "Second".into()], 2));
 }
 
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -8,7 +8,7 @@ use super::handle::Context;
 use crate::{
     Action, Error, Failure, Object,
     resource::version::reached,
-    status::{RunFailure, SetConditions, Wanted, remove_blank_readiness},
+    status::{RunFailure, SetConditions, Wanted, conditions_manager, remove_blank_readiness},
     write::{Body, Facts, Live, Request, Seen, Snapshot, Subresource, Verb},
 };
 
@@ -131,7 +131,7 @@ impl Context {
         let target = self.run.parent.target.clone();
         let request = Request {
             subresource: Some(Subresource::Status),
-            manager: readiness_manager(&controller.name).into(),
+            manager: conditions_manager(&controller.name).into(),
             ..self.own_request(target.clone(), Verb::JsonPatch, Body::None)
         };
         let generation = self.own_object().observed_generation();
@@ -147,7 +147,7 @@ impl Context {
     }
 
     /// From the last reply to this run, or from the cache if that has a later version.
-    fn newest_own_object(&self) -> Option<Snapshot> {
+    pub(super) fn newest_own_object(&self) -> Option<Snapshot> {
         let sources = self.controller().sources();
         let source = sources.first()?;
         let entry =
@@ -161,12 +161,6 @@ impl Context {
         });
         later.or(Some(replied))
     }
-}
-
-/// The conditions have a field manager of their own, so that the reconciler's `apply_status` leaves them alone.
-fn readiness_manager(controller: &str) -> String {
-    const SUFFIX: &str = "-readiness";
-    format!("{}{SUFFIX}", &controller[..controller.floor_char_boundary(128 - SUFFIX.len())])
 }
 
 fn decodes<K: Object>(object: &Snapshot) -> bool {

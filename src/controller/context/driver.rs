@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::{handle::Context, look::Wanted};
 use crate::{
     Error,
+    status::ApplyStatus,
     write::{
         Apply, Body, Facts, Inheritance, Intent, Life, Machine, Memo, Outcome, Owner, Plain, Purpose,
         Question, Request, Seen, Snapshot, Step, Target, Verb, quick_hash,
@@ -129,7 +130,12 @@ impl Context {
         let mut apply = Apply::new(request, declaration);
         apply.inheritance = inheritance;
         apply.forced = forced;
-        let outcome = self.drive(target, &mut apply, facts, Some(slot)).await;
+        let outcome = if apply.request.is_status() {
+            let known = self.is_own(&target).then(|| self.newest_own_object()).flatten();
+            self.drive(target, &mut ApplyStatus::new(apply, known), facts, Some(slot)).await
+        } else {
+            self.drive(target, &mut apply, facts, Some(slot)).await
+        };
         self.end_apply(&look, &outcome);
         outcome
     }

@@ -1,0 +1,186 @@
+//! The apply of a status that has conditions.
+//!
+//! An apply replaces the whole of a list that the schema does not key. That is right while this controller wrote all of
+//! it, which the list's owner in `managedFields` shows. Once somebody else has written to it, the controller's own
+//! entries are patched one by one, and the apply leaves the list out.
+
+use serde_json::{Map, Value};
+
+use super::{patch, rule::items, stored::StoredStatus, write::conditions_manager};
+use crate::{
+    Error,
+    write::{
+        AppliedConditions, Apply, Body, Facts, Intent, Live, Outcome, Purpose, Request, Seen, Snapshot, Step,
+        Verb, is_failed_guard, manager_owns, send_conditionally,
+    },
+};
+
+/// How often the patch is made anew for a list that has shifted.
+const SHIFT_LIMIT: u32 = 10;
+
+pub(crate) struct ApplyStatus {
+    apply: Apply,
+    /// The request's body, as its caller gave it.
+    whole: Body,
+    /// The object as the run last saw it. It spares a fetch while the cache is behind.
+    known: Option<Snapshot>,
+    is_patched: bool,
+    /// What the request under way leaves, if it lands.
+    applied: Option<AppliedConditions>,
+}
+
+impl ApplyStatus {
+    pub(crate) fn new(apply: Apply, known: Option<Snapshot>) -> Self {
+        Self { whole: apply.request.body.clone(), apply, known, is_patched: false, applied: None }
+    }
+
+    /// There are none if the write cannot erase a condition, or if its caller has guarded against that.
+    fn declared_conditions(&self, facts: &Facts) -> Result<Option<Vec<Value>>, Error> {
+        let request = &self.apply.request;
+        let Body::Object(manifest) = &self.whole else { return Ok(None) };
+        let has_conditions = manifest.mentions(r#""conditions":"#) || remembered(facts).is_some();
+        if !has_conditions || request.options.no_force || request.callers_version().is_some() {
+            return Ok(None);
+        }
+        let content = Value::from(manifest.content()?);
+        Ok(match &content["status"]["conditions"] {
+            Value::Null => Some(Vec::new()),
+            Value::Array(list) if list.iter().all(|it| it["type"].is_string()) => Some(list.clone()),
+            _ => None,
+        })
+    }
+
+    /// Whether the list is known to have a key, or to be all this controller's.
+    fn is_safe_to_apply(&self, object: &Snapshot) -> Result<bool, Error> {
+        const LIST: [&str; 2] = ["f:status", "f:conditions"];
+        let mut entries = object.managed_fields()?;
+        let is_keyed = entries
+            .iter()
+            .filter_map(|entry| entry.fields_v1.as_ref())
+            .any(|fields| fields.0[LIST[0]][LIST[1]].as_object().is_some_and(|items| !items.is_empty()));
+        let own = &*self.apply.request.manager;
+        let is_predecessor =
+            |manager: &str| self.apply.inheritance.predecessors.iter().any(|it| it == manager);
+        let is_inherited = manager_owns(&entries, is_predecessor, &LIST);
+        entries.retain(|entry| entry.operation.as_deref() == Some("Apply"));
+        Ok(is_keyed || is_inherited || manager_owns(&entries, |manager| manager == own, &LIST))
+    }
+
+    fn without_conditions(&self) -> Result<Body, Error> {
+        let Body::Object(manifest) = &self.whole else { return Ok(self.whole.clone()) };
+        let mut content = manifest.content()?;
+        if let Some(status) = content.get_mut("status").and_then(Value::as_object_mut) {
+            status.remove("conditions");
+        }
+        let mut manifest = manifest.clone();
+        manifest.set_content(&content);
+        Ok(Body::Object(manifest))
+    }
+
+    fn remember(&self, facts: &mut Facts) {
+        if let Some(applied) = self.applied.clone().filter(|_| !self.apply.request.options.dry_run) {
+            facts.memo.get_or_insert_default().conditions = Some(Box::new(applied));
+        }
+    }
+
+    fn patch(&self, operations: Vec<Value>) -> Request {
+        let apply = &self.apply.request;
+        Request {
+            verb: Verb::JsonPatch,
+            body: Body::Patch(operations.into()),
+            purpose: Purpose::Call,
+            manager: conditions_manager(&apply.manager).into(),
+            ..apply.clone()
+        }
+    }
+}
+
+impl Intent for ApplyStatus {
+    fn decide(&mut self, facts: &mut Facts) -> Result<Step, Error> {
+        let Some(declared) = self.declared_conditions(facts)? else { return self.apply.decide(facts) };
+        let is_newest =
+            |known: &&Snapshot| known.is_whole() && facts.version.as_deref() == Some(known.version());
+        let live = match (&facts.object, self.known.as_ref().filter(is_newest)) {
+            (Seen::Present(live), _) => live.clone(),
+            (Seen::Absent(_) | Seen::Unreadable(_), _) => return self.apply.decide(facts),
+            (_, Some(known)) => Live::new(known.clone()),
+            (_, None) => return Ok(Step::Fetch),
+        };
+        // What is decided here holds for this version only.
+        facts.version = Some(live.version().into());
+        let StoredStatus { status } = live.part()?;
+        let stored = items(&status["conditions"]);
+        let is_shared = !stored.is_empty() && !self.is_safe_to_apply(&live)?;
+        let earlier = remembered(facts);
+        // The cache keeps only this controller's entries of `managedFields`.
+        if is_shared && !live.is_from_server() && !earlier.is_some_and(|earlier| earlier.is_shared) {
+            return Ok(Step::Fetch);
+        }
+        let types = declared.iter().filter_map(|it| it["type"].as_str()).map(Into::into).collect();
+        self.applied = Some(AppliedConditions { types, is_shared });
+        if is_shared && !self.is_patched {
+            let operations = operations(stored, &declared, earlier.map_or(&[], |earlier| &earlier.types));
+            if !operations.is_empty() {
+                return send_conditionally(self.patch(operations), facts);
+            }
+        }
+        self.apply.request.body = if is_shared { self.without_conditions()? } else { self.whole.clone() };
+        let step = self.apply.decide(facts)?;
+        if matches!(step, Step::Done(_)) {
+            self.remember(facts);
+        }
+        Ok(step)
+    }
+
+    fn answered(
+        &mut self,
+        facts: &mut Facts,
+        request: &Request,
+        answer: Result<Snapshot, Error>,
+    ) -> Result<Option<Outcome>, Error> {
+        if request.purpose != Purpose::Call {
+            let outcome = self.apply.answered(facts, request, answer)?;
+            return Ok(outcome.inspect(|_| self.remember(facts)));
+        }
+        match answer {
+            Ok(_) => {
+                self.is_patched = true;
+                self.remember(facts);
+            }
+            Err(error) if is_failed_guard(&error) && facts.conflicts < SHIFT_LIMIT => {
+                facts.conflicts += 1;
+                facts.object = Seen::Unknown;
+                facts.version = None;
+            }
+            Err(error) => return Err(error),
+        }
+        Ok(None)
+    }
+}
+
+fn remembered(facts: &Facts) -> Option<&AppliedConditions> {
+    facts.memo.as_ref()?.conditions.as_deref()
+}
+
+/// Sets the `declared` conditions, and removes those of the `earlier` types that are not among them.
+fn operations(stored: &[Value], declared: &[Value], earlier: &[String]) -> Vec<Value> {
+    let mut operations = Vec::new();
+    for (index, old) in stored.iter().enumerate().rev() {
+        let new = declared.iter().find(|new| new["type"] == old["type"]).map(without_nulls);
+        match new {
+            Some(new) if new != *old => operations.extend(patch::replace_entry(index, old, &new)),
+            None if earlier.iter().any(|type_| old["type"] == *type_) => {
+                operations.extend(patch::remove_entry(index, old));
+            }
+            _ => {}
+        }
+    }
+    let added = declared.iter().filter(|new| stored.iter().all(|old| old["type"] != new["type"]));
+    operations.extend(added.map(|new| patch::append_entry(&without_nulls(new))));
+    operations
+}
+
+fn without_nulls(condition: &Value) -> Value {
+    let members = condition.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null());
+    members.map(|(name, value)| (name.clone(), value.clone())).collect::<Map<_, _>>().into()
+}
