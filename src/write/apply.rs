@@ -11,6 +11,7 @@ use super::{
     field_set::{Path, describe, manager_owns},
     intent::{Intent, Outcome, Question, Step},
     manifest::Manifest,
+    memory::Memo,
     proof::{Difference, How, find_difference},
     repair::{Repair, is_immutable},
     request::{Body, Purpose, Request, Verb},
@@ -22,6 +23,8 @@ use crate::Error;
 /// How often one apply rewrites `managedFields`: for what it inherits, for a refusal, and once to spare. A server
 /// that ignores the rewrite then gets the apply all the same.
 const REWRITES: u32 = 3;
+
+const NEW_DECLARATION: &str = "its declaration has changed";
 
 /// Whose fields an apply treats as its own, and so removes unless it declares them. They are taken over at the
 /// first apply, and whenever a child's declaration changes.
@@ -218,13 +221,18 @@ impl Apply {
         if let Some(why) = self.forced {
             return Ok(Finding::Due(why.into()));
         }
+        // A status is there to change, and finding the first field that does would cost more than sending it.
+        let is_superseded = |memo: &Memo| memo.is_superseded(self.declaration, live);
+        if self.request.is_status() && facts.memo.as_ref().is_some_and(is_superseded) {
+            return Ok(Finding::Due(NEW_DECLARATION.into()));
+        }
         let metadata = live.metadata()?;
         let is_remembered = facts.memo.as_ref().is_some_and(|memo| memo.repeats(self.declaration));
         let is_recorded =
             self.earlier_digest(metadata).zip(self.record.as_ref()).is_some_and(|(a, b)| a.hash == b.1.hash);
         let is_secret = live.target.kind.is_secret();
         if self.record.is_some() && !is_recorded && !is_remembered && !is_secret {
-            return Ok(Finding::Due("its declaration has changed".into()));
+            return Ok(Finding::Due(NEW_DECLARATION.into()));
         }
         if !live.is_whole() {
             return Ok(Finding::Unclear);
@@ -260,6 +268,10 @@ impl Apply {
     }
 
     fn take_over(&mut self, live: &Live, facts: &Facts) -> Result<Option<Step>, Error> {
+        // The fields of a status can come only from a predecessor.
+        if self.request.is_status() && self.inheritance.predecessors.is_empty() {
+            return Ok(None);
+        }
         let metadata = live.metadata()?;
         let earlier = self.earlier_digest(metadata);
         let obstacles = if let Stage::Repaired(obstacles) = &self.stage { &obstacles[..] } else { &[] };

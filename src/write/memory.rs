@@ -42,6 +42,11 @@ impl Memo {
         self.declaration == declaration
     }
 
+    /// Whether `object` is just as another declaration than this one left it.
+    pub(super) fn is_superseded(&self, declaration: u64, object: &Snapshot) -> bool {
+        !self.repeats(declaration) && self.version == version_of(object)
+    }
+
     /// Whether applying `declaration` to `object` is known to change nothing. It unpacks the object only to
     /// tell that a new version differs in its status alone.
     pub(crate) fn proves(&mut self, declaration: u64, object: &Snapshot) -> bool {

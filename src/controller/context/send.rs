@@ -53,9 +53,12 @@ impl Context {
     /// Where a cached object could stand in for the reply, the two read alike. That also spares most of a decode.
     fn hides_managed_fields(&self, request: &Request) -> bool {
         let sources = self.sources_of(&request.target.kind.resource);
-        matches!(request.purpose, Purpose::Apply(_) | Purpose::Bookkeeping)
+        let is_forced = request.options.always_send || request.options.dry_run;
+        let may_be_skipped =
+            matches!(request.purpose, Purpose::Apply(_) | Purpose::Bookkeeping) && !is_forced;
+        may_be_skipped
             && !sources.is_empty()
-            && !sources.iter().any(|source| source.cache.shows_managed_fields())
+            && sources.iter().all(|source| !source.cache.shows_managed_fields())
     }
 
     fn note_own_reply(&self, request: &Request, reply: &Snapshot) {

@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use foldhash::HashMap;
+
 use super::{
     matcher::{Matcher, Readers},
     read::Read,
@@ -22,7 +24,8 @@ struct Mark {
 
 #[derive(Default)]
 pub(super) struct Dependencies {
-    by_reader: BTreeMap<Key, BTreeMap<(SourceId, Read), Mark>>,
+    /// Boxed, as a tree has room for eleven and most objects read one or two things.
+    by_reader: HashMap<Key, BTreeMap<Box<(SourceId, Read)>, Mark>>,
     by_source: BTreeMap<SourceId, Matcher>,
 }
 
@@ -37,7 +40,7 @@ pub(super) struct Concerned {
 impl Dependencies {
     pub(super) fn record(&mut self, reader: &Key, source: SourceId, read: &Read, sequence: u64) {
         let marks = self.by_reader.entry(reader.clone()).or_default();
-        let mark = marks.entry((source, read.clone())).or_insert_with(|| {
+        let mark = marks.entry(Box::new((source, read.clone()))).or_insert_with(|| {
             self.by_source.entry(source).or_default().insert(read, reader);
             Mark { sequence, in_this_run: false, in_last_success: false }
         });
@@ -52,6 +55,9 @@ impl Dependencies {
         marks.remove(&(source, read.clone()));
         if marks.is_empty() {
             self.by_reader.remove(reader);
+            if self.by_reader.len() < self.by_reader.capacity() / 8 {
+                self.by_reader.shrink_to_fit();
+            }
         }
         if let Some(matcher) = self.by_source.get_mut(&source) {
             matcher.remove(read, reader);
@@ -121,8 +127,12 @@ impl Dependencies {
     /// Whether a change to the object `changed` might concern this reader.
     pub(super) fn reaches(&self, reader: &Key, source: SourceId, changed: &Key) -> bool {
         let Some(marks) = self.by_reader.get(reader) else { return false };
-        let from =
-            |first| marks.range((source, first)..).map(|(id, _)| id).take_while(|(its, _)| *its == source);
+        let from = |first| {
+            marks
+                .range::<(SourceId, Read), _>((source, first)..)
+                .map(|(id, _)| &**id)
+                .take_while(|(its, _)| *its == source)
+        };
         let first_applier = Applier { manager: Arc::default(), status: false };
         let of_one = [
             Read::Name(changed.clone()),
@@ -130,14 +140,15 @@ impl Dependencies {
             Read::Applied(changed.clone(), first_applier),
         ];
         // Lists sort last.
-        let lists = marks.range(..(source + 1, Read::Watch)).rev().map(|(id, _)| id);
+        let lists =
+            marks.range::<(SourceId, Read), _>(..(source + 1, Read::Watch)).rev().map(|(id, _)| &**id);
         let mut lists = lists.take_while(|(its, read)| *its == source && matches!(read, Read::List(_)));
         of_one.into_iter().any(|first| from(first).next().is_some_and(|(_, read)| read.reaches(changed)))
             || lists.any(|(_, read)| read.reaches(changed))
     }
 
     pub(super) fn of(&self, reader: &Key) -> impl Iterator<Item = &(SourceId, Read)> {
-        self.by_reader.get(reader).into_iter().flat_map(BTreeMap::keys)
+        self.by_reader.get(reader).into_iter().flat_map(BTreeMap::keys).map(Box::as_ref)
     }
 
     pub(super) fn uses(&self, source: SourceId) -> bool {
@@ -150,7 +161,8 @@ impl Dependencies {
 
     fn retain(&mut self, reader: &Key, mut keep: impl FnMut(&mut Mark) -> bool) {
         let marks = self.by_reader.get_mut(reader).into_iter().flatten();
-        let dropped: Vec<_> = marks.filter_map(|(id, mark)| (!keep(mark)).then(|| id.clone())).collect();
+        let dropped: Vec<_> =
+            marks.filter_map(|(id, mark)| (!keep(mark)).then(|| id.as_ref().clone())).collect();
         for (source, read) in dropped {
             self.remove(reader, source, &read);
         }

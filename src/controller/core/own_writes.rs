@@ -118,7 +118,7 @@ pub(super) struct OwnWrites {
     /// Writes with no reply yet. The name is empty where the server is to choose it.
     pub(super) pending: Vec<Address>,
     held: Vec<Delivery>,
-    pub(super) records: BTreeMap<Address, Record>,
+    pub(super) records: BTreeMap<Address, Box<Record>>,
     /// For each cache that was listed, the written objects that it may not have passed. With this, a run
     /// that lists after each of many writes does not look at all of them each time.
     unpassed: BTreeMap<SourceId, (GroupResource, BTreeSet<Key>)>,
