@@ -18,7 +18,7 @@ use kubeloop::{
     Manager, WriteOptions,
     webhook::{Hook, Operation, Request, Verdict, Webhooks},
 };
-use kubeloop_testkit::eventually;
+use kubeloop_testkit::{Operator, eventually};
 use serde_json::{Value, json};
 
 use crate::{
@@ -44,23 +44,27 @@ async fn uid(operator: &Declaring) -> Value {
     operator.stored().await["metadata"]["uid"].take()
 }
 
+/// Starts a webhook that puts a registry in front of the image of each Job that is created.
+async fn mirror_images(world: &World, registry: fn() -> &'static str) -> Operator {
+    let mut webhooks = Webhooks::new(&format!("mirror-{}", world.namespace));
+    let hook = Hook::new("mirror.example.com")
+        .namespace_labels(format!("kubernetes.io/metadata.name={}", world.namespace));
+    webhooks.mutate(hook.operations([Operation::Create]), async move |job: &mut Job, _: &Request<Job>| {
+        let mut rewritten = json!(job);
+        let image = rewritten.pointer_mut(IMAGE).unwrap();
+        *image = format!("{}/{}", registry(), image.as_str().unwrap()).into();
+        *job = serde_json::from_value(rewritten).unwrap();
+        Ok::<_, Infallible>(Verdict::allow())
+    });
+    world.plane.start_with_webhooks(Manager::new(), webhooks, world.client.clone()).await.unwrap()
+}
+
 #[tokio::test]
 async fn a_job_that_a_webhook_rewrote_at_its_creation_stays_until_its_declaration_changes() {
     static HAS_MOVED: AtomicBool = AtomicBool::new(false);
     let world = World::new().await;
-    let mut webhooks = Webhooks::new(&format!("mirror-{}", world.namespace));
-    let hook = Hook::new("mirror.example.com")
-        .namespace_labels(format!("kubernetes.io/metadata.name={}", world.namespace));
-    webhooks.mutate(hook.operations([Operation::Create]), async |job: &mut Job, _: &Request<Job>| {
-        let mut rewritten = json!(job);
-        let image = rewritten.pointer_mut(IMAGE).unwrap();
-        let mirror = if HAS_MOVED.load(Ordering::SeqCst) { "moved" } else { "mirror" };
-        *image = format!("{mirror}/{}", image.as_str().unwrap()).into();
-        *job = serde_json::from_value(rewritten).unwrap();
-        Ok::<_, Infallible>(Verdict::allow())
-    });
     let _mirror =
-        world.plane.start_with_webhooks(Manager::new(), webhooks, world.client.clone()).await.unwrap();
+        mirror_images(&world, || if HAS_MOVED.load(Ordering::SeqCst) { "moved" } else { "mirror" }).await;
     let declared = with(&json!(job("child", "app:1")), "/metadata/labels", json!({"tier": "a"}));
     let (mut operator, first) = recreating(world, "batch/v1 Job", declared.clone()).await;
     operator.assert_settled("at first").await;
@@ -104,17 +108,7 @@ async fn fill_quota_of_jobs(world: &World) {
 #[tokio::test]
 async fn under_a_full_quota_a_rewritten_job_stays_through_a_change_that_it_could_take() {
     let world = World::new().await;
-    let mut webhooks = Webhooks::new(&format!("mirror-{}", world.namespace));
-    let hook = Hook::new("mirror.example.com")
-        .namespace_labels(format!("kubernetes.io/metadata.name={}", world.namespace));
-    webhooks.mutate(hook.operations([Operation::Create]), async |job: &mut Job, _: &Request<Job>| {
-        let mut rewritten = json!(job);
-        *rewritten.pointer_mut(IMAGE).unwrap() = "mirror/app:1".into();
-        *job = serde_json::from_value(rewritten).unwrap();
-        Ok::<_, Infallible>(Verdict::allow())
-    });
-    let _mirror =
-        world.plane.start_with_webhooks(Manager::new(), webhooks, world.client.clone()).await.unwrap();
+    let _mirror = mirror_images(&world, || "mirror").await;
     let declared = with(&json!(job("child", "app:1")), "/metadata/labels", json!({"tier": "a"}));
     let (operator, first) = recreating(world, "batch/v1 Job", declared.clone()).await;
     fill_quota_of_jobs(&operator.stage.world).await;

@@ -94,8 +94,8 @@ async fn it_is_cleaned_up_only_when_it_is_deleted_also_if_the_operator_was_down(
     operator.idle().await;
     assert_eq!((journal.take(), world.names::<Widget>().await), (vec!["cleaned offline".into()], vec![]));
     assert_eq!(operator.monitor().report()["controllers"][0]["entries"], 0);
-    let watches = world.proxy.requests().into_iter().filter(|request| request.is_watch());
-    assert!(watches.into_iter().all(|watch| watch.query("labelSelector").is_some()));
+    let mut watches = world.proxy.requests().into_iter().filter(Request::is_watch);
+    assert!(watches.all(|watch| watch.query("labelSelector").is_some()));
 }
 
 #[tokio::test]
@@ -204,7 +204,9 @@ async fn two_instances_that_both_select_it_come_to_rest_and_the_one_that_keeps_i
     world.merge::<Widget>("a", labelled(&json!({"b": null}))).await;
     world.merge::<Widget>("b", labelled(&json!({"a": null}))).await;
     both_idle(&mut first, &mut second).await;
-    journals.iter().for_each(|journal| drop(journal.take()));
+    for journal in &journals {
+        journal.take();
+    }
     for name in ["a", "b"] {
         world.merge::<Widget>(name, labelled(&json!({name: null}))).await;
         world.delete::<Widget>(name).await;

@@ -56,7 +56,7 @@ impl Run {
         let is_mourned = memory.last_runs.get(&subject).is_none_or(|last| last.may_be_of_leaver);
         let may_be_of_leaver =
             is_mourned && world.plan.follows_leavers() && widget.metadata.deletion_timestamp.is_some();
-        let record = Record { number, replica, may_be_of_leaver, ..Record::default() };
+        let record = Record { may_be_of_leaver, number, replica, ..Record::default() };
         let last = memory.last_runs.insert(subject.clone(), record);
         if last.is_some_and(|last| last.replica != replica) {
             state.count("handovers");

@@ -73,7 +73,7 @@ impl Context {
             Step::Fetch => machine.fetched(self.look_up(&machine.target).await),
             Step::Ask(Question::Owner) => machine.owner_fetched(self.fetch_owner().await?),
             Step::Ask(Question::IsOwnerAsGiven) => {
-                machine.facts.is_owner_as_given = Some(self.confirm_owner()?)
+                machine.facts.is_owner_as_given = Some(self.confirm_owner()?);
             }
             Step::Ask(Question::IsOwnerSelected) => {
                 machine.facts.is_owner_selected = Some(self.is_selected().await?);

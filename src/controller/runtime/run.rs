@@ -331,7 +331,7 @@ async fn claim(standing: Standing, cx: &Context) -> Result<Claimed, Failure> {
 fn without_holder_labels<K: Object>(mut object: Arc<K>) -> Arc<K> {
     if object.meta().labels.iter().flatten().any(|(name, _)| is_holder_label(name)) {
         let labels = &mut Arc::make_mut(&mut object).meta_mut().labels;
-        labels.iter_mut().for_each(|labels| labels.retain(|name, _| !is_holder_label(name)));
+        labels.get_or_insert_default().retain(|name, _| !is_holder_label(name));
         labels.take_if(|labels| labels.is_empty());
     }
     object
