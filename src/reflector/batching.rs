@@ -96,14 +96,20 @@ pub(super) struct Batcher<'a> {
     batching: &'a Batching,
     is_busy: bool,
     has_run_dry: bool,
-    /// The length of this batch so far.
-    bytes: usize,
+    batch: Option<Batch>,
     undelayed_until: Instant,
+}
+
+/// What has been read since the last wait for a tick.
+#[derive(Default)]
+struct Batch {
+    chunks: usize,
+    bytes: usize,
 }
 
 impl<'a> Batcher<'a> {
     pub(super) fn new(batching: &'a Batching) -> Self {
-        Self { batching, is_busy: false, has_run_dry: false, bytes: 0, undelayed_until: Instant::now() }
+        Self { batching, is_busy: false, has_run_dry: false, batch: None, undelayed_until: Instant::now() }
     }
 
     pub(super) fn count_event(&mut self) {
@@ -129,14 +135,22 @@ impl<'a> Batcher<'a> {
     pub(super) async fn admit(&mut self, length: usize) {
         let now = Instant::now();
         if std::mem::take(&mut self.has_run_dry) && now >= self.undelayed_until {
-            // A watch that fills its socket within a tick would hold the server up.
-            if std::mem::take(&mut self.bytes) >= BATCH_BYTES {
-                self.undelayed_until = now + TICK;
-            } else {
-                self.batching.await_tick().await;
+            match self.batch.take() {
+                // Nothing had collected, or the chunks only come slowly and there is a backlog behind them. A watch that
+                // fills its socket within a tick would hold the server up.
+                Some(Batch { chunks: 1, .. } | Batch { bytes: BATCH_BYTES.., .. }) => {
+                    self.undelayed_until = now + WINDOW
+                }
+                _ => {
+                    self.batching.await_tick().await;
+                    self.batch = Some(Batch::default());
+                }
             }
         }
-        self.bytes = self.bytes.saturating_add(length);
+        if let Some(Batch { chunks, bytes }) = &mut self.batch {
+            *chunks = chunks.saturating_add(1);
+            *bytes = bytes.saturating_add(length);
+        }
     }
 }
 
@@ -194,13 +208,18 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_watch_is_not_delayed_while_it_has_more_to_read_or_could_fill_its_socket() {
-        let (busy, gap) = (after_events(Duration::from_millis(1)).await, Duration::from_millis(1));
-        let mut batcher = Batcher::new(&busy);
-        assert!(is_delayed(&mut batcher, sleep(gap), 1).await);
-        assert!(!is_delayed(&mut batcher, tokio::spawn(ready(())), BATCH_BYTES).await);
-        for _ in 0..50 {
-            assert!(!is_delayed(&mut batcher, sleep(gap), BATCH_BYTES / 10).await);
+    async fn a_watch_goes_on_waiting_only_for_batches_of_several_chunks_that_fit_its_socket() {
+        let gap = Duration::from_millis(1);
+        for (collected, waits_again) in [(&[1][..], true), (&[], false), (&[1, BATCH_BYTES], false)] {
+            let busy = after_events(gap).await;
+            let mut batcher = Batcher::new(&busy);
+            assert!(is_delayed(&mut batcher, sleep(gap), 1).await);
+            for &length in collected {
+                assert!(!is_delayed(&mut batcher, tokio::spawn(ready(())), length).await);
+            }
+            assert_eq!(is_delayed(&mut batcher, sleep(gap), 1).await, waits_again, "{collected:?}");
+            assert!(!is_delayed(&mut batcher, ready(()), 1).await);
+            assert_eq!(is_delayed(&mut batcher, sleep(gap), 1).await, waits_again, "{collected:?}");
         }
     }
 }
