@@ -48,16 +48,18 @@ pub(super) fn declare_watches(holder: &Holder, scope: &Scope, caches: &Caches) -
 }
 
 impl<K: Object> Declared<K> {
-    /// For the controller's own kind. No predicate may hide that the holder has changed, or any change while that is
-    /// another instance: it may be the one that takes the object out of that instance's selectors.
+    /// For the controller's own kind. No predicate may hide that the holder has changed or, while that is another
+    /// instance, a change that may take the object out of that instance's selectors.
     pub(super) fn heed_holder(&mut self, holder: &Holder) {
         let Some((_, own)) = self.purposes.first_mut().filter(|_| !holder.labels.is_empty()) else { return };
         let holder = holder.clone();
         let is_in_question = Predicate::new(move |old: &Cached<K>, new: &Cached<K>| {
-            Some(holder.labels.iter().any(|(_, label)| {
+            let is_anothers = holder.labels.iter().any(|(_, label)| {
                 let named = new.label(label);
                 named != holder.name.as_deref() && (named.is_some() || old.label(label).is_some())
-            }))
+            });
+            let (old, new) = (old.identity(), new.identity());
+            Some(is_anothers && (old.generation != new.generation || old.labels().0 != new.labels().0))
         });
         *own = own.take().map(|own| own.or(is_in_question));
     }

@@ -107,6 +107,14 @@ struct Batch {
     bytes: usize,
 }
 
+impl Batch {
+    /// After a lone chunk there is either nothing, or a backlog that is handed over slowly. And a watch that fills its
+    /// socket within a tick would hold the server up.
+    fn was_worth_waiting_for(&self) -> bool {
+        self.chunks > 1 && self.bytes < BATCH_BYTES
+    }
+}
+
 impl<'a> Batcher<'a> {
     pub(super) fn new(batching: &'a Batching) -> Self {
         Self { batching, is_busy: false, has_run_dry: false, batch: None, undelayed_until: Instant::now() }
@@ -135,16 +143,11 @@ impl<'a> Batcher<'a> {
     pub(super) async fn admit(&mut self, length: usize) {
         let now = Instant::now();
         if std::mem::take(&mut self.has_run_dry) && now >= self.undelayed_until {
-            match self.batch.take() {
-                // Nothing had collected, or the chunks only come slowly and there is a backlog behind them. A watch that
-                // fills its socket within a tick would hold the server up.
-                Some(Batch { chunks: 1, .. } | Batch { bytes: BATCH_BYTES.., .. }) => {
-                    self.undelayed_until = now + WINDOW
-                }
-                _ => {
-                    self.batching.await_tick().await;
-                    self.batch = Some(Batch::default());
-                }
+            if self.batch.take().is_none_or(|last| last.was_worth_waiting_for()) {
+                self.batching.await_tick().await;
+                self.batch = Some(Batch::default());
+            } else {
+                self.undelayed_until = now + WINDOW;
             }
         }
         if let Some(Batch { chunks, bytes }) = &mut self.batch {

@@ -10,13 +10,15 @@ use super::{patch, rule::items, stored::StoredStatus, write::conditions_manager}
 use crate::{
     Error,
     write::{
-        AppliedConditions, Apply, Body, Facts, Intent, Live, Outcome, Purpose, Request, Seen, Snapshot, Step,
-        Verb, is_failed_guard, manager_owns, send_conditionally,
+        AppliedConditions, Apply, Body, CONDITIONS, Facts, Intent, Live, Outcome, Purpose, Request, Seen,
+        Snapshot, Step, Verb, is_failed_guard, manager_owns, send_conditionally,
     },
 };
 
 /// How often the patch is made anew for a list that has shifted.
 const SHIFT_LIMIT: u32 = 10;
+
+const FIELD: &str = "status.conditions";
 
 pub(crate) struct ApplyStatus {
     apply: Apply,
@@ -25,13 +27,22 @@ pub(crate) struct ApplyStatus {
     /// The object as the run last saw it. It spares a fetch while the cache is behind.
     known: Option<Snapshot>,
     is_patched: bool,
+    /// The patch puts back what somebody has changed.
+    is_mend: bool,
     /// What the request under way leaves, if it lands.
     applied: Option<AppliedConditions>,
 }
 
 impl ApplyStatus {
     pub(crate) fn new(apply: Apply, known: Option<Snapshot>) -> Self {
-        Self { whole: apply.request.body.clone(), apply, known, is_patched: false, applied: None }
+        Self {
+            whole: apply.request.body.clone(),
+            apply,
+            known,
+            is_patched: false,
+            is_mend: false,
+            applied: None,
+        }
     }
 
     /// There are none if the write cannot erase a condition, or if its caller has guarded against that.
@@ -52,18 +63,17 @@ impl ApplyStatus {
 
     /// Whether the list is known to have a key, or to be all this controller's.
     fn is_safe_to_apply(&self, object: &Snapshot) -> Result<bool, Error> {
-        const LIST: [&str; 2] = ["f:status", "f:conditions"];
         let mut entries = object.managed_fields()?;
-        let is_keyed = entries
-            .iter()
-            .filter_map(|entry| entry.fields_v1.as_ref())
-            .any(|fields| fields.0[LIST[0]][LIST[1]].as_object().is_some_and(|items| !items.is_empty()));
+        let is_keyed = entries.iter().filter_map(|entry| entry.fields_v1.as_ref()).any(|fields| {
+            fields.0[CONDITIONS[0]][CONDITIONS[1]].as_object().is_some_and(|items| !items.is_empty())
+        });
         let own = &*self.apply.request.manager;
-        let is_predecessor =
-            |manager: &str| self.apply.inheritance.predecessors.iter().any(|it| it == manager);
-        let is_inherited = manager_owns(&entries, is_predecessor, &LIST);
+        let is_ours = |manager: &str| {
+            manager == own || self.apply.inheritance.predecessors.iter().any(|it| it == manager)
+        };
+        // An update owns the whole list, with the entries of others that it only carried along.
         entries.retain(|entry| entry.operation.as_deref() == Some("Apply"));
-        Ok(is_keyed || is_inherited || manager_owns(&entries, |manager| manager == own, &LIST))
+        Ok(is_keyed || manager_owns(&entries, is_ours, &CONDITIONS))
     }
 
     fn without_conditions(&self) -> Result<Body, Error> {
@@ -121,6 +131,10 @@ impl Intent for ApplyStatus {
         if is_shared && !self.is_patched {
             let operations = operations(stored, &declared, earlier.map_or(&[], |earlier| &earlier.types));
             if !operations.is_empty() {
+                self.is_mend = self.apply.is_repeat(facts);
+                if self.is_mend && !facts.may_mend(&live.target.address(), FIELD) {
+                    return Ok(Step::Done(Outcome::Untouched(live.snapshot())));
+                }
                 return send_conditionally(self.patch(operations), facts);
             }
         }
@@ -143,7 +157,10 @@ impl Intent for ApplyStatus {
             return Ok(outcome.inspect(|_| self.remember(facts)));
         }
         match answer {
-            Ok(_) => {
+            Ok(reply) => {
+                if self.is_mend && !request.options.dry_run {
+                    facts.count_mend(&reply.target.address(), FIELD, None);
+                }
                 self.is_patched = true;
                 self.remember(facts);
             }

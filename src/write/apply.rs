@@ -121,10 +121,7 @@ impl Apply {
             Finding::Unclear => first(Step::Fetch),
             Finding::Due(why) => Ok(self.ready(why)),
             Finding::Drifted(drift) => {
-                let fights = facts.memo.as_ref().and_then(|memo| memo.fights.as_ref());
-                facts.fight =
-                    fights.and_then(|it| it.forbids(&live.target.address(), &drift.field, facts.now));
-                if facts.fight.is_some() {
+                if !facts.may_mend(&live.target.address(), &drift.field) {
                     return first(Step::Done(Outcome::Untouched(live.snapshot())));
                 }
                 // Only the server has the entry of whoever took the field.
@@ -188,6 +185,11 @@ impl Apply {
         Ok(self.is_unchanged(live)? == Some(true) && self.find_difference(live, false)?.is_none())
     }
 
+    /// Whether this process last applied the same declaration.
+    pub(crate) fn is_repeat(&self, facts: &Facts) -> bool {
+        facts.memo.as_ref().is_some_and(|memo| memo.repeats(self.declaration))
+    }
+
     fn ready(&self, why: Cow<'static, str>) -> Prepared {
         let why = self.forced.map_or(why, Cow::Borrowed);
         Prepared::Ready(Box::new(Request { purpose: Purpose::Apply(why), ..self.request.clone() }))
@@ -227,7 +229,7 @@ impl Apply {
             return Ok(Finding::Due(NEW_DECLARATION.into()));
         }
         let metadata = live.metadata()?;
-        let is_remembered = facts.memo.as_ref().is_some_and(|memo| memo.repeats(self.declaration));
+        let is_remembered = self.is_repeat(facts);
         let is_recorded =
             self.earlier_digest(metadata).zip(self.record.as_ref()).is_some_and(|(a, b)| a.hash == b.1.hash);
         let is_secret = live.target.kind.is_secret();
@@ -367,8 +369,7 @@ impl Apply {
         if version == reply.version() {
             return;
         }
-        let fights = memo.fights.get_or_insert_default();
-        facts.fight = fights.mended(&reply.target.address(), &drift.field, drift.rival, facts.now);
+        facts.count_mend(&reply.target.address(), &drift.field, drift.rival);
     }
 
     fn remember(&self, facts: &mut Facts, object: &Snapshot) {

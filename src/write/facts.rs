@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use tokio::time::Instant;
 
 use super::{fights::Fight, memory::Memo, snapshot::Live};
-use crate::Error;
+use crate::{Error, resource::Address};
 
 pub(crate) struct Facts {
     pub(crate) object: Seen,
@@ -47,6 +47,18 @@ impl Facts {
             displaced: Vec::new(),
             now,
         }
+    }
+
+    /// Whether a field that somebody has changed may be put back yet. If not, the write is in a fight.
+    pub(crate) fn may_mend(&mut self, object: &Address, field: &str) -> bool {
+        let fights = self.memo.as_ref().and_then(|memo| memo.fights.as_ref());
+        self.fight = fights.and_then(|fights| fights.forbids(object, field, self.now));
+        self.fight.is_none()
+    }
+
+    pub(crate) fn count_mend(&mut self, object: &Address, field: &str, rival: Option<String>) {
+        let fights = self.memo.get_or_insert_default().fights.get_or_insert_default();
+        self.fight = fights.mended(object, field, rival, self.now);
     }
 
     pub(crate) fn live(&self) -> Option<Arc<Live>> {

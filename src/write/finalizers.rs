@@ -22,6 +22,7 @@ pub(crate) struct EditFinalizers<'a> {
     /// If the owner's deletion has begun, nothing is added, and then nothing is removed in its place.
     pub(crate) add: Option<&'a str>,
     pub(crate) remove: &'a [String],
+    pub(crate) uid: &'a str,
     pub(crate) holder: &'a Holder,
     /// The object is outside the selectors, so a finalizer that another instance has taken over stays.
     pub(crate) has_left: bool,
@@ -29,7 +30,7 @@ pub(crate) struct EditFinalizers<'a> {
 
 impl EditFinalizers<'_> {
     fn edit(&self, owner: &Owner) -> Vec<String> {
-        let may_remove = |name: &str| !self.has_left || self.holder.holds(name, &owner.holders);
+        let may_remove = |name: &str| !self.has_left || self.holder.holds(name, self.uid, &owner.holders);
         let mut edited = owner.finalizers.clone();
         edited.retain(|name| !(self.remove.contains(name) && may_remove(name)) || self.add == Some(name));
         edited.extend(self.add.filter(|name| !owner.finalizers.iter().any(|it| it == name)).map(Into::into));
@@ -39,7 +40,7 @@ impl EditFinalizers<'_> {
     /// The holder labels that change with the finalizers.
     fn labels(&self, owner: &Owner, edited: &[String]) -> Map<String, Value> {
         let added = difference(edited, &owner.finalizers);
-        self.holder.changes(&owner.holders, &added, &difference(&owner.finalizers, edited))
+        self.holder.changes(self.uid, &owner.holders, &added, &difference(&owner.finalizers, edited))
     }
 
     fn merge_patch(&self, owner: &Owner, edited: &[String]) -> Value {

@@ -26,15 +26,16 @@ impl Holder {
         self.labels.iter().find(|(its, _)| its == finalizer).map(|(_, label)| label.as_str())
     }
 
-    /// Whether the object names this controller as the holder of that finalizer.
-    pub(crate) fn holds(&self, finalizer: &str, holders: &Holders) -> bool {
-        let named = self.label_of(finalizer).and_then(|label| holders.get(label));
-        named.is_some() && named == self.name.as_ref()
+    /// Whether the object with this UID names this controller as the holder of that finalizer.
+    pub(crate) fn holds(&self, finalizer: &str, uid: &str, holders: &Holders) -> bool {
+        let Some((label, name)) = self.label_of(finalizer).zip(self.name.as_ref()) else { return false };
+        holders.get(label) == Some(name) && holders.get(&uid_label(label)).is_some_and(|held| held == uid)
     }
 
     /// The labels that must change for this controller to hold the `taken` finalizers, and nobody the `removed` ones.
     pub(super) fn changes(
         &self,
+        uid: &str,
         holders: &Holders,
         taken: &[String],
         removed: &[String],
@@ -42,18 +43,29 @@ impl Holder {
         let mut changes = Map::new();
         for (finalizer, label) in &self.labels {
             let is_taken = taken.contains(finalizer);
-            let wanted = self.name.as_ref().filter(|_| is_taken);
-            if (is_taken || removed.contains(finalizer)) && holders.get(label) != wanted {
-                changes.insert(label.clone(), json!(wanted));
+            let name = self.name.as_deref().filter(|_| is_taken);
+            // Most controllers have no selector, and their objects no such label.
+            if !(is_taken || removed.contains(finalizer)) || (name.is_none() && holders.is_empty()) {
+                continue;
+            }
+            for (label, wanted) in [(label.clone(), name), (uid_label(label), name.and(Some(uid)))] {
+                if holders.get(&label).map(String::as_str) != wanted {
+                    changes.insert(label, json!(wanted));
+                }
             }
         }
         changes
     }
 
     /// Whether a finalizer of this controller's is on the object, and is not labelled as this controller would.
-    pub(crate) fn has_to_claim(&self, finalizers: &[String], holders: &Holders) -> bool {
-        !self.changes(holders, finalizers, &[]).is_empty()
+    pub(crate) fn has_to_claim(&self, finalizers: &[String], uid: &str, holders: &Holders) -> bool {
+        !self.changes(uid, holders, finalizers, &[]).is_empty()
     }
+}
+
+/// It has the object's own UID. A copy of the object has its finalizer and labels too, and must not be cleaned up for those.
+fn uid_label(holder_label: &str) -> String {
+    format!("{holder_label}-uid")
 }
 
 /// Makes the controller the holder of those of its finalizers that the object has. The outcome is `Nothing` if the
@@ -61,6 +73,7 @@ impl Holder {
 pub(crate) struct ClaimFinalizers<'a> {
     /// A merge patch of the owner, with no body yet.
     pub(crate) request: Request,
+    pub(crate) uid: &'a str,
     pub(crate) holder: &'a Holder,
 }
 
@@ -73,7 +86,7 @@ impl Intent for ClaimFinalizers<'_> {
         if owner.life == Life::Gone {
             return Ok(Step::Done(Outcome::Nothing));
         }
-        let labels = self.holder.changes(&owner.holders, &owner.finalizers, &[]);
+        let labels = self.holder.changes(self.uid, &owner.holders, &owner.finalizers, &[]);
         // It may have been handed to another instance since the cache showed it.
         let is_in_doubt = owner.has_changed || labels.keys().any(|label| owner.holders.contains_key(label));
         match facts.is_owner_selected {

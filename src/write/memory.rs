@@ -44,7 +44,7 @@ impl Memo {
 
     /// Whether `object` is just as another declaration than this one left it.
     pub(super) fn is_superseded(&self, declaration: u64, object: &Snapshot) -> bool {
-        !self.repeats(declaration) && self.version == version_of(object)
+        !self.repeats(declaration) && version_of(object) == self.version
     }
 
     /// Whether applying `declaration` to `object` is known to change nothing. It unpacks the object only to

@@ -57,4 +57,5 @@ pub(crate) use proof::owned_digest;
 pub(crate) use repair::is_immutable;
 pub(crate) use request::{Body, Purpose, Request, SentApply, Subresource, Verb};
 pub(crate) use snapshot::{Live, Metadata, Snapshot};
+pub(crate) use takeover::CONDITIONS;
 pub(crate) use target::Target;

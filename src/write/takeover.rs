@@ -10,11 +10,14 @@ use super::{
     digest::Digest,
     field_set::{FieldSet, Path, is_entry_of, path, subresource_of, to_set, to_tree, tree_of},
 };
+use crate::children::marks::is_holder_label;
 
 /// The server gives all fields to this manager when an object with no `managedFields` is applied.
 pub(super) const BEFORE_FIRST_APPLY: &str = "before-first-apply";
 
 pub(super) const REPLICAS: [&str; 2] = ["f:spec", "f:replicas"];
+
+pub(crate) const CONDITIONS: [&str; 2] = ["f:status", "f:conditions"];
 
 pub(super) struct Takeover<'a> {
     pub(super) applier: &'a Applier,
@@ -107,9 +110,12 @@ impl Takeover<'_> {
     }
 
     fn takes(&self, entry: &ManagedFieldsEntry, is_restorer: bool, field: &Path) -> bool {
-        // A finalizer comes off only once its work is done.
+        // A finalizer comes off only once its work is done, and its holder's labels with it.
         let is_finalizer = field.starts_with(&path(&["f:metadata", "f:finalizers"]));
-        if is_finalizer || (self.keeps_replicas && *field == REPLICAS) {
+        let is_holder = field.last().and_then(|step| step.strip_prefix("f:")).is_some_and(is_holder_label);
+        // An update owns all of a list with no key, though it only carried the conditions of others along.
+        let is_carried = *field == CONDITIONS && entry.operation.as_deref() != Some("Apply");
+        if is_finalizer || is_holder || is_carried || (self.keeps_replicas && *field == REPLICAS) {
             return false;
         }
         self.is_inherited(entry)

@@ -7,7 +7,7 @@ use kube::{
     CustomResource, CustomResourceExt,
     api::{Patch, PatchParams},
 };
-use kubeloop::{Action, Cleanup, Context, Reasons, Retry, Watch, predicate};
+use kubeloop::{Action, Cleanup, Context, Predecessor, Reasons, Retry, Watch, predicate};
 use kubeloop_testkit::{Fault, Request, eventually};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -161,6 +161,54 @@ async fn an_applied_status_replaces_only_its_own_conditions_in_a_list_with_no_ke
     apply_conditions(&run, &[], "").await;
     assert_eq!(conditions(&world).await, ["Audited=True:Theirs"]);
     assert_eq!(world.get::<Widget>("w").await.unwrap().status.unwrap().size, 0);
+}
+
+#[tokio::test]
+async fn the_conditions_that_a_predecessors_update_carried_along_stay() {
+    let world = World::new().await;
+    world.widget("w").await;
+    let theirs = json!({"type": "Audited", "status": "True", "reason": "Theirs", "message": "", "lastTransitionTime": TIME});
+    let update = Patch::Merge(json!({"status": {"conditions": [theirs]}}));
+    let as_predecessor = PatchParams { field_manager: Some("manager".into()), ..PatchParams::default() };
+    world.api::<Widget>().patch_status("w", &as_predecessor, &update).await.unwrap();
+    let (_operator, mut runs) =
+        world.by_hand(|widgets| widgets.succeeds([Predecessor::FieldManager("manager")]));
+    let run = runs.next().await;
+    apply_conditions(&run, &[], "").await;
+    assert_eq!(conditions(&world).await, ["Audited=True:Theirs"]);
+    apply_conditions(&run, &["Built"], "First").await;
+    assert_eq!(conditions(&world).await, ["Audited=True:Theirs", "Built=True:First"]);
+}
+
+#[tokio::test]
+async fn an_applied_condition_that_is_erased_comes_back_under_a_predicate_and_ever_less_often() {
+    let world = World::new().await;
+    world.widget("w").await;
+    prepend(&world, "Audited").await;
+    let theirs =
+        json!({"status": {"conditions": world.get::<Widget>("w").await.unwrap().status.unwrap().conditions}});
+    let mut manager = world.manager();
+    let widgets = manager.controller("widgets", Watch::<Widget>::all().when(predicate::generation()));
+    let mut runs = Runs::of(widgets.backoff(HOUR, HOUR));
+    let operator = world.run(manager);
+    let run = runs.next().await;
+    apply_conditions(&run, &["Built"], "First").await;
+    drop(run);
+
+    world.merge::<Widget>("w", json!({"spec": {"size": 7}})).await;
+    for _ in 0..4 {
+        let run = runs.next().await;
+        apply_conditions(&run, &["Built"], "First").await;
+        assert_eq!(conditions(&world).await, ["Audited=True:Theirs", "Built=True:First"]);
+        drop(run);
+        let erase = Patch::Merge(&theirs);
+        world.api::<Widget>().patch_status("w", &PatchParams::default(), &erase).await.unwrap();
+    }
+    apply_conditions(&runs.next().await, &["Built"], "First").await;
+    let is_named = async || {
+        operator.monitor().report().to_string().contains("keeps removing or reordering status.conditions")
+    };
+    eventually("the fight", is_named).await;
 }
 
 #[tokio::test]

@@ -113,6 +113,10 @@ async fn a_prune_waits_for_a_run_that_sees_the_default_even_if_the_cache_never_d
 #[tokio::test]
 async fn the_runs_own_writes_to_its_object_neither_hide_a_default_nor_hold_a_prune_back() {
     let write_itself = async |run: &Run<DynamicObject>, watts: u8| {
+        // More writes than a run keeps apart.
+        for step in 0..33 {
+            run.patch_status(&*run.object, &Patch::Merge(json!({"status": {"step": step}}))).await.unwrap();
+        }
         run.apply_status(&*run.object, json!({"watts": watts})).await.unwrap();
         run.patch::<DynamicObject>("lamp", &Patch::Merge(json!({"spec": {"watts": watts}}))).await.unwrap();
         run.prune();

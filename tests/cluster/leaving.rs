@@ -25,6 +25,8 @@ const FINALIZER: &str = "example.com/cleanup";
 /// The label that names the holder of that finalizer. It is a stored format, as is its value.
 const HOLDER: &str = "kubeloop.dev/holder-ad89facd";
 
+const HELD_UID: &str = "kubeloop.dev/holder-ad89facd-uid";
+
 const NOTHING: [&str; 0] = [];
 
 /// One instance of an operator. All have the same controller and the same finalizer.
@@ -226,7 +228,10 @@ async fn an_object_that_keeps_changing_gets_and_loses_its_label_with_its_finaliz
         world.proxy.inject(is_conditional, Fault::status(409, "Conflict", "the object has been modified"));
     let mut operator = world.run(selecting(&world, "!ignored", &journal));
     operator.idle().await;
-    assert_eq!(world.get::<Widget>("w").await.unwrap().labels().keys().collect::<Vec<_>>(), [HOLDER]);
+    assert_eq!(
+        world.get::<Widget>("w").await.unwrap().labels().keys().collect::<Vec<_>>(),
+        [HOLDER, HELD_UID]
+    );
 
     world.merge::<Widget>("w", labelled(&json!({"ignored": ""}))).await;
     world.delete::<Widget>("w").await;
@@ -247,6 +252,30 @@ async fn an_object_of_the_last_release_gets_its_label_in_one_write_and_only_unde
         let followed = operator.monitor().report()["caches"].as_array().unwrap().len();
         assert_eq!((journal.take().len(), world.take_writes().len(), followed), (1, writes, caches));
     }
-    let labels = json!(world.get::<Widget>("w").await.unwrap().labels());
-    assert_eq!(labels, json!({"team": "a", HOLDER: "f71fcc84"}));
+    let widget = world.get::<Widget>("w").await.unwrap();
+    assert_eq!(json!(widget.labels()), json!({"team": "a", HOLDER: "f71fcc84", HELD_UID: widget.uid()}));
+}
+
+#[tokio::test]
+async fn a_copy_is_cleaned_up_only_if_it_was_ever_selected() {
+    let (world, journal) = (World::new().await, Journal::default());
+    world.create::<Widget>("original", team("a")).await;
+    let mut operator = world.run(selecting(&world, "team=a", &journal));
+    operator.idle().await;
+    let mut labels = json!(world.get::<Widget>("original").await.unwrap().labels());
+    for (name, team) in [("selected", "a"), ("stray", "none")] {
+        labels["team"] = team.into();
+        let copy = json!({"metadata": {"labels": labels, "finalizers": [FINALIZER]}, "spec": {}});
+        world.create::<Widget>(name, copy).await;
+    }
+    operator.idle().await;
+    journal.take();
+
+    for name in ["selected", "stray"] {
+        world.merge::<Widget>(name, team("none")).await;
+        world.delete::<Widget>(name).await;
+    }
+    operator.idle().await;
+    assert_eq!(journal.take(), ["cleaned selected"]);
+    assert_eq!(world.names::<Widget>().await, ["original", "stray"]);
 }

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::{handle::Context, look::Wanted};
 use crate::{
     Error,
+    controller::core::Read,
     status::ApplyStatus,
     write::{
         Apply, Body, Facts, Inheritance, Intent, Life, Machine, Memo, Outcome, Owner, Plain, Purpose,
@@ -112,6 +113,11 @@ impl Context {
         let declaration = manifest.hash();
         let forced = self.why_forced(&request.options, request.callers_version().is_some());
         let wanted = Wanted { type_id, labels: manifest.metadata.labels.as_ref(), applier, is_child: false };
+        let shared_conditions = self.shares_conditions(slot);
+        if shared_conditions {
+            // They are in no entry of the applier's, so any change may have taken one away.
+            self.track_object(&target, &Read::Name(target.key.clone()));
+        }
         let look = self.look(&target, &wanted);
         let cached =
             look.object().filter(|object| request.uid.as_ref().is_none_or(|uid| uid == object.uid()));
@@ -137,7 +143,23 @@ impl Context {
             self.drive(target, &mut apply, facts, Some(slot)).await
         };
         self.end_apply(&look, &outcome);
+        let is_skipped = matches!(outcome, Ok(Outcome::Untouched(_)));
+        if is_skipped && look.is_tracked() && !shared_conditions && self.shares_conditions(slot) {
+            self.run_again();
+        }
         outcome
+    }
+
+    /// Whether the status was last seen with a list of conditions that has no key and other writers.
+    fn shares_conditions(&self, slot: u64) -> bool {
+        let mut memory = self.run.memory.lock();
+        memory.recall(slot).and_then(|memo| memo.conditions.as_ref()).is_some_and(|it| it.is_shared)
+    }
+
+    /// For a run that rests on something of which no change may ever be announced.
+    pub(super) fn run_again(&self) {
+        self.controller().core().outdated(self.key(), Instant::now());
+        self.controller().nudge.notify_one();
     }
 
     /// The cached object if memory proves that `declaration` is in effect there, and otherwise the memo.

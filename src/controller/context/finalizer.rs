@@ -25,7 +25,8 @@ impl Context {
     /// Of an object that has left the selectors, only the finalizers count that this controller holds.
     pub(in crate::controller) fn has_any_finalizer(&self, names: &[String]) -> bool {
         let own = self.own_object();
-        let holds = |name: &String| !own.has_left || self.controller().holder.holds(name, own.holders());
+        let holds =
+            |name: &String| !own.has_left || self.controller().holder.holds(name, self.uid(), own.holders());
         own.finalizers().iter().any(|name| names.contains(name) && holds(name))
     }
 
@@ -37,8 +38,8 @@ impl Context {
     ) -> Result<(), Error> {
         let target = self.run.parent.target.clone();
         let request = self.own_request(target.clone(), Verb::MergePatch, Body::None);
-        let has_left = self.own_object().has_left;
-        let mut edit = EditFinalizers { request, add, remove, holder: &self.controller().holder, has_left };
+        let (holder, has_left) = (&self.controller().holder, self.own_object().has_left);
+        let mut edit = EditFinalizers { request, add, remove, uid: self.uid(), holder, has_left };
         self.drive(target, &mut edit, self.facts(), None).await.map(drop)
     }
 
@@ -52,7 +53,7 @@ impl Context {
         let holder = &self.controller().holder;
         let has_to_claim = {
             let own = self.own_object();
-            holder.has_to_claim(own.finalizers(), own.holders())
+            holder.has_to_claim(own.finalizers(), self.uid(), own.holders())
         };
         if !has_to_claim {
             return Ok(Claimed::Unchanged);
@@ -65,7 +66,7 @@ impl Context {
         }
         let target = self.run.parent.target.clone();
         let request = self.own_request(target.clone(), Verb::MergePatch, Body::None);
-        let mut claim = ClaimFinalizers { request, holder };
+        let mut claim = ClaimFinalizers { request, uid: self.uid(), holder };
         if !self.drive(target, &mut claim, self.facts(), None).await?.is_written() {
             return Ok(Claimed::Lost);
         }

@@ -4,7 +4,6 @@
 //! and makes no new version. The cache may show that late or never, so the object's next runs ask the server.
 
 use serde_json::{Map, Value, json};
-use tokio::time::Instant;
 
 use super::{
     handle::Context,
@@ -16,6 +15,15 @@ use crate::{
 };
 
 impl OwnWrite {
+    /// One that sets a value wherever any of these did.
+    pub(super) fn fold(writes: &[Self]) -> Self {
+        let mut all = Value::Null;
+        for fields in writes.iter().filter_map(|write| write.fields().ok()) {
+            add_fields(&mut all, &fields);
+        }
+        Self { body: Body::Patch(all), is_status: writes.iter().all(|write| write.is_status) }
+    }
+
     /// An object with a value wherever the write set one.
     fn fields(&self) -> Result<Value, Error> {
         Ok(match &self.body {
@@ -35,9 +43,10 @@ impl Context {
             return Ok(true);
         }
         let was_doubted = std::mem::replace(&mut self.run.memory.lock().doubts_cache, true);
-        if !was_doubted {
-            self.controller().core().outdated(self.key(), Instant::now());
-            self.controller().nudge.notify_one();
+        // Or a webhook that stamps each write would have each run bring about the next at once.
+        let has_doubted = self.own_object().has_doubted;
+        if !was_doubted && !has_doubted {
+            self.run_again();
         }
         Ok(false)
     }
@@ -48,6 +57,7 @@ impl Context {
 
     /// For a run that was just given the cached object: the server's, if that differs under the same version.
     pub(in crate::controller) async fn fetch_if_cache_differs(&self) -> Result<Option<Snapshot>, Error> {
+        self.own_object().has_doubted = true;
         let owner = self.fetch_owner().await?;
         if owner.has_changed || owner.life == Life::Gone {
             return Ok(None);
@@ -106,6 +116,21 @@ fn differs(given: &Value, served: &Value, written: &[&Value]) -> bool {
         let below: Vec<_> = written.iter().map(|fields| &fields[name]).filter(|it| !it.is_null()).collect();
         differs(&given[name], value, &below)
     })
+}
+
+fn add_fields(all: &mut Value, fields: &Value) {
+    match fields {
+        Value::Null => {}
+        Value::Object(members) if !all.is_boolean() => {
+            if all.is_null() {
+                *all = json!({});
+            }
+            for (name, below) in members {
+                add_fields(&mut all[name], below);
+            }
+        }
+        _ => *all = true.into(),
+    }
 }
 
 fn fields_of_json_patch(operations: &[Value]) -> Value {

@@ -35,6 +35,11 @@ pub(super) struct Look {
 struct Behind;
 
 impl Look {
+    /// Whether a change to the object would not wake the run by itself.
+    pub(super) fn is_tracked(&self) -> bool {
+        self.tracked.is_some()
+    }
+
     pub(super) fn object(&self) -> Option<&Snapshot> {
         if let Seen::Present(live) = &self.seen { Some(live) } else { None }
     }

@@ -13,7 +13,7 @@ use crate::{
     write::{Body, Deletion, Holders, Life, Metadata, Owner, Request, Snapshot},
 };
 
-/// A clone of a context may write for as long as the process lives. What a later write changes counts as a difference.
+/// A clone of a context may write for as long as the process lives, so this many writes are folded into one.
 const REMEMBERED_WRITES: usize = 32;
 
 #[derive(Default)]
@@ -26,6 +26,8 @@ pub(super) struct OwnObject {
     pub(super) has_left: bool,
     pub(super) given: Option<Given>,
     pub(super) writes: Vec<OwnWrite>,
+    /// The run has asked the server whether the cached object is right.
+    pub(super) has_doubted: bool,
     /// The object as the server last gave it to this run, if it has.
     pub(super) stored: Option<Snapshot>,
     /// The version that the run was given, or the one that its own writes alone have led to from there.
@@ -106,9 +108,10 @@ impl OwnObject {
 
     /// A write of the run's own has led to `version`.
     pub(super) fn advanced(&mut self, request: &Request, version: &str) {
-        if self.writes.len() < REMEMBERED_WRITES {
-            self.writes.push(OwnWrite { body: request.body.clone(), is_status: request.is_status() });
+        if self.writes.len() == REMEMBERED_WRITES {
+            self.writes = vec![OwnWrite::fold(&self.writes)];
         }
+        self.writes.push(OwnWrite { body: request.body.clone(), is_status: request.is_status() });
         if request.required_version() == Some(&self.seen_version) {
             self.seen_version = version.into();
         }

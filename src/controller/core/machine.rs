@@ -184,7 +184,7 @@ impl Core {
         self.wake(key, Cause::Outside, now);
     }
 
-    /// A run has found that its object differs on the server, though no change may ever be announced.
+    /// A run has found that it may have gone by something outdated, though no change may ever be announced.
     pub(crate) fn outdated(&mut self, key: &Key, now: Instant) {
         self.wake(key, Cause::Changed, now);
     }
