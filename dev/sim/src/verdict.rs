@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use kubeloop::{Cache, Key, Query};
+use serde_json::Value;
 
 use crate::{
     custody,
@@ -126,7 +127,8 @@ fn check_widget(
         let child = state.server.objects.get(&(Kind::Part, key.clone()));
         let holder = child.and_then(|child| custody::owner(&state.server, child.controller()?));
         require!(
-            holder.is_some_and(|it| it.uid != widget.uid),
+            holder.is_some_and(|it| it.uid != widget.uid)
+                || child.is_some_and(|it| is_anothers_orphan(it, widget)),
             "guarantee 23: it never gets {key}, which is free"
         );
         return Ok(());
@@ -157,6 +159,13 @@ fn check_widget(
         );
     }
     Ok(())
+}
+
+/// By guarantee 39, it is taken back only by an owner of the name that it was made for.
+fn is_anothers_orphan(child: &Stored, widget: &Stored) -> bool {
+    let mark = child.value["metadata"]["annotations"]["kubeloop.dev/owner"].as_str();
+    let mark = mark.and_then(|mark| serde_json::from_str::<Value>(mark).ok());
+    child.controller().is_none() && mark.is_some_and(|mark| mark["name"] != widget.key.name())
 }
 
 fn check_pruned(world: &World, state: &State, widget: &Stored) -> Result<(), String> {
