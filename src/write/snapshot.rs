@@ -25,8 +25,6 @@ use crate::{
 #[derive(Clone)]
 pub(crate) struct Snapshot {
     pub(crate) target: Target,
-    /// [`decode`](Self::decode) leaves them out of a reply, as a cache does.
-    pub(crate) hides_managed_fields: bool,
     decoder: Decoder,
     origin: Origin,
 }
@@ -67,12 +65,7 @@ impl Snapshot {
         decoder: Decoder,
         is_whole: bool,
     ) -> Self {
-        Self {
-            target,
-            hides_managed_fields: false,
-            decoder,
-            origin: Origin::Cache { entry, is_whole, unpacked: Unpacked::default() },
-        }
+        Self { target, decoder, origin: Origin::Cache { entry, is_whole, unpacked: Unpacked::default() } }
     }
 
     /// A reply that is no stored object, such as a `Status`, has an empty UID and version.
@@ -81,12 +74,7 @@ impl Snapshot {
         let target = if target.key.name().is_empty() { target.sibling(&header.name) } else { target };
         let uid = header.uid.into_owned();
         let version = header.version.into_owned();
-        Self {
-            target,
-            hides_managed_fields: false,
-            decoder,
-            origin: Origin::Server(Arc::new(Reply { encoding, bytes, uid, version })),
-        }
+        Self { target, decoder, origin: Origin::Server(Arc::new(Reply { encoding, bytes, uid, version })) }
     }
 
     pub(crate) fn from_json(target: Target, json: Vec<u8>) -> Self {
@@ -124,7 +112,15 @@ impl Snapshot {
         if let Some(cached) = self.cache_entry().and_then(|entry| Cached::<T>::recover(entry.clone())) {
             return cached.decode_unshared();
         }
-        let (encoding, bytes) = if self.hides_managed_fields { self.stripped()? } else { self.bytes()? };
+        self.decode_from(self.bytes()?)
+    }
+
+    /// They are most of the cost of a small object.
+    pub(crate) fn decode_without_managed_fields<T: Object>(&self) -> Result<T, Error> {
+        self.decode_from(self.stripped()?)
+    }
+
+    fn decode_from<T: Object>(&self, (encoding, bytes): (Encoding, Cow<'_, [u8]>)) -> Result<T, Error> {
         let decoded = self.decoder.decode_over(None, encoding, &bytes);
         decoded.map(Arc::unwrap_or_clone).map_err(|why| self.undecodable(&why))
     }

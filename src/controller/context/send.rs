@@ -43,22 +43,10 @@ impl Context {
             pending.end(request, contested, answer.as_ref())?;
         }
         let Reply { encoding, bytes, .. } = answer?;
-        let mut reply = Snapshot::reply(request.target.clone(), encoding, bytes, request.decoder);
-        reply.hides_managed_fields = self.hides_managed_fields(request);
+        let reply = Snapshot::reply(request.target.clone(), encoding, bytes, request.decoder);
         self.log_write(request);
         self.note_own_reply(request, &reply);
         Ok(reply)
-    }
-
-    /// Where a cached object could stand in for the reply, the two read alike. That also spares most of a decode.
-    fn hides_managed_fields(&self, request: &Request) -> bool {
-        let sources = self.sources_of(&request.target.kind.resource);
-        let is_forced = request.options.always_send || request.options.dry_run;
-        let may_be_skipped =
-            matches!(request.purpose, Purpose::Apply(_) | Purpose::Bookkeeping) && !is_forced;
-        may_be_skipped
-            && !sources.is_empty()
-            && sources.iter().all(|source| !source.cache.shows_managed_fields())
     }
 
     fn note_own_reply(&self, request: &Request, reply: &Snapshot) {

@@ -309,7 +309,8 @@ impl<K: Object> Program<K> {
 
     /// The run's object from the server, made to look as it would from the cache.
     fn shaped(&self, cx: &Context, stored: &Snapshot) -> Result<Arc<K>, Error> {
-        let mut object: K = stored.decode()?;
+        let shows_all = self.cache.erased().shows_managed_fields();
+        let mut object: K = if shows_all { stored.decode() } else { stored.decode_without_managed_fields() }?;
         self.cache.shape(&mut object);
         cx.give(object.meta(), Given::Served(stored.clone()));
         Ok(without_holder_labels(Arc::new(object)))
