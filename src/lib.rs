@@ -90,7 +90,7 @@ pub use resource::{Key, Object};
 pub use shard::Sharding;
 pub use status::{Readiness, Reasons, conditions};
 pub use store::{Cached, Query};
-#[cfg(fuzzing)]
+#[cfg(feature = "_fuzzing")]
 #[doc(hidden)]
 pub use wire::properties;
 pub use write::WriteOptions;

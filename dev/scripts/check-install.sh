@@ -1,5 +1,6 @@
 #!/bin/sh
 # Follows the tutorial in a new project outside the checkout, up to its test, with the output of `cargo package`.
+# With `--locked` it takes the checkout's versions in place of the newest, and so reuses much of what that has built.
 # With `--git`, as before a release, it does so again with a git URL, which gives the last commit.
 set -eu
 root=$(cd "$(dirname "$0")/../.." && pwd)
@@ -20,6 +21,18 @@ test_project() (
     cargo test
 )
 
+# Every library keeps the features that the tutorial's commands gave it.
+reuse_dependencies() {
+    # `cargo add` asks for at least the newest version.
+    sed -E 's/"([1-9][0-9]*)\.[0-9.]+"/"\1"/' greeter/Cargo.toml >manifest
+    mv manifest greeter/Cargo.toml
+    cp "$root/Cargo.lock" greeter
+    (cd greeter && cargo add --dev --path "$root/dev/same-macros")
+    # k8s-openapi is built again if its variable differs. With that set, it builds even when no feature names a version.
+    grep -q '^k8s-openapi.*"latest"' greeter/Cargo.toml
+    cat "$root/.cargo/config.toml" >>.cargo/config.toml
+}
+
 (cd "$root" && cargo package --no-verify --allow-dirty -p kubeloop -p kubeloop-testkit)
 version=$(cd "$root" && cargo pkgid -p kubeloop | sed 's/.*[@#]//')
 export KUBELOOP="$work/kubeloop"
@@ -31,6 +44,9 @@ cd "$work/package"
 # The packaged testkit asks a registry for kubeloop.
 printf '[patch.crates-io]\nkubeloop.path = "%s"\n' "$KUBELOOP" >.cargo/config.toml
 commands | sh -eu
+if [ "${1:-}" = --locked ]; then
+    reuse_dependencies
+fi
 test_project
 
 if [ "${1:-}" = --git ]; then

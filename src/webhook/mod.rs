@@ -42,7 +42,7 @@ mod metrics;
 #[cfg(feature = "app")]
 mod outline;
 mod patch;
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "_fuzzing"))]
 #[doc(hidden)]
 pub mod properties;
 mod reviewer;

@@ -16,7 +16,7 @@ pub(crate) mod managed_fields;
 mod one_shot;
 mod page;
 pub(crate) mod parts;
-#[cfg(any(test, fuzzing))]
+#[cfg(any(test, feature = "_fuzzing"))]
 pub mod properties;
 mod protobuf;
 mod request;
