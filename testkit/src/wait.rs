@@ -2,7 +2,7 @@
 
 use std::{panic::Location, time::Duration};
 
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use crate::Error;
 
@@ -10,7 +10,9 @@ use crate::Error;
 pub(crate) const PATIENCE: Duration = Duration::from_mins(1);
 /// Servers start in seconds, but many may be starting at once on a small machine.
 const SETUP_PATIENCE: Duration = Duration::from_mins(3);
-const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const SHORTEST_POLL_INTERVAL: Duration = Duration::from_millis(20);
+/// Each poll may be a request, so a long wait polls less often: this many times in the time that has passed.
+const POLLS_PER_WAIT: u32 = 50;
 const SETUP_POLL_INTERVAL: Duration = Duration::from_millis(50);
 /// Whatever won a race for a server's port may accept connections and never answer.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -65,12 +67,13 @@ where
 {
     let caller = Location::caller();
     async move {
+        let start = Instant::now();
         let poll = async {
             loop {
                 if let Some(value) = condition().await.into_value() {
                     return value;
                 }
-                sleep(POLL_INTERVAL).await;
+                sleep(SHORTEST_POLL_INTERVAL.max(start.elapsed() / POLLS_PER_WAIT)).await;
             }
         };
         let outcome = timeout(PATIENCE, poll).await;

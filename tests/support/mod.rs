@@ -55,8 +55,9 @@ impl World {
     }
 
     pub async fn behind(proxy: Proxy) -> Self {
+        static WIDGETS: OnceCell<()> = OnceCell::const_new();
         let plane = ControlPlane::shared().await.unwrap();
-        plane.install_crd(&Widget::crd()).await.unwrap();
+        WIDGETS.get_or_init(async || plane.install_crd(&Widget::crd()).await.unwrap()).await;
         Self::on(plane, proxy).await
     }
 
