@@ -18,7 +18,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).resolve()
-COPY = TARGET / "mutants"
+RESULTS = TARGET / "mutants"
+COPY = RESULTS / "sources"
 TIMEOUT_SECONDS = 400
 REPLICA_SEEDS = 200
 CAUGHT = "caught"
@@ -59,7 +60,7 @@ def mutate(mutations: list[Mutation]) -> dict[str, str]:
             problems.append(f"{mutation.name}: {mutation.old!r} occurs {count} times in src/{mutation.file}")
         new = mutation.new.replace("BROKEN", f'crate::broken("{mutation.name}")').replace("OLD", mutation.old)
         sources[mutation.file] = source.replace(mutation.old, new)
-        folder = ROOT / "src" if mutation.binary == "lib" else ROOT / "tests" / mutation.binary
+        folder = ROOT / "tests" / mutation.binary
         tests = (file.read_text().count(f"fn {mutation.test}") for file in folder.rglob("*.rs"))
         if mutation.test and sum(tests) != 1:
             problems.append(
@@ -73,36 +74,41 @@ def mutate(mutations: list[Mutation]) -> dict[str, str]:
     return sources
 
 
-def build(sources: dict[str, str], binaries: set[str]) -> dict[str, str]:
-    """Gives the path of each test binary, and of the simulation, by name."""
-    shutil.rmtree(COPY, ignore_errors=True)
-    shutil.copytree(ROOT, COPY, ignore=shutil.ignore_patterns("target", ".git"))
-    for file, source in sources.items():
-        (COPY / "src" / file).write_text(source)
-    with (COPY / "src/lib.rs").open("a") as library:
-        library.write(SWITCH)
+def write_copy(sources: dict[str, str]) -> None:
+    """Leaves alone the files that an earlier run wrote the same, so that Cargo builds only what has changed."""
+    list_files = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    names = subprocess.check_output(list_files, cwd=ROOT, text=True).split("\0")
+    files = {COPY / name: (ROOT / name).read_bytes() for name in names if (ROOT / name).is_file()}
+    files |= {COPY / "src" / name: source.encode() for name, source in sources.items()}
+    files[COPY / "src/lib.rs"] += SWITCH.encode()
     # Under a version of its own, the copy shares the built dependencies and nothing else.
     manifest = COPY / "Cargo.toml"
-    manifest.write_text(re.sub(r'(?m)^(version = ".*)"$', r'\1+mutants"', manifest.read_text()))
+    files[manifest] = re.sub(rb'(?m)^(version = ".*)"$', rb'\1+mutants"', files[manifest])
 
-    def cargo(*arguments: str) -> dict[str, str]:
-        command = ["cargo", *arguments, "--workspace", "--target-dir", str(TARGET)]
-        command.append("--message-format=json-render-diagnostics")
-        output = subprocess.run(command, cwd=COPY, check=True, stdout=subprocess.PIPE).stdout
-        built = [message for message in map(json.loads, output.splitlines()) if message.get("executable")]
-        return {message["target"]["name"]: shutil.copy(message["executable"], str(COPY)) for message in built}
+    for path in list(COPY.rglob("*")):
+        if path.is_file() and files.get(path) != path.read_bytes():
+            path.unlink()
+    for path, content in files.items():
+        if not path.exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(content)
 
+
+def build(binaries: set[str]) -> dict[str, str]:
+    """Gives the path of each test binary, and of the simulation, by name."""
     # With no test among its targets, Cargo would build the dependencies again with other features.
-    tests = binaries - {"lib"} or {"orderings"}
-    programs = cargo("build", "--bin=kubeloop-sim", *(f"--test={name}" for name in tests))
-    if "lib" in binaries:
-        programs["lib"] = cargo("test", "--lib", "--no-run")["kubeloop"]
-    return programs
+    tests = [f"--test={name}" for name in binaries or {"orderings"}]
+    command = ["cargo", "build", "--workspace", "--bin=kubeloop-sim", *tests, f"--target-dir={TARGET}"]
+    command.append("--message-format=json-render-diagnostics")
+    output = subprocess.check_output(command, cwd=COPY)
+    built = [message for message in map(json.loads, output.splitlines()) if message.get("executable")]
+    return {message["target"]["name"]: shutil.copy(message["executable"], str(RESULTS)) for message in built}
 
 
 def run(command: list[str], mutation: str = "") -> tuple[int | None, str]:
     """The exit status, which is None after a timeout, and all that was printed."""
-    environment = {**os.environ, "KUBELOOP_MUTATION": mutation}
+    # The API server and etcd then spend less time in the garbage collector.
+    environment = {"GOGC": "300", **os.environ, "KUBELOOP_MUTATION": mutation}
     try:
         done = subprocess.run(
             command,
@@ -147,6 +153,9 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="MUTATION", help="default: all")
     parser.add_argument("--seeds", type=int, default=300, help="histories to try for each (default: 300)")
+    # A test that fails spends most of its time waiting in vain.
+    jobs = 5 * (os.cpu_count() or 1)
+    parser.add_argument("--jobs", type=int, default=jobs, help="mutations to try at once (default: 5 a core)")
     parser.add_argument("--check", action="store_true", help="only check that each still fits the source")
     arguments = parser.parse_args()
     listed = tomllib.loads((ROOT / "dev/sim/mutations.toml").read_text())
@@ -160,7 +169,8 @@ def main() -> int:
 
     chosen = [mutations[name] for name in arguments.names or mutations]
     binaries = {mutation.binary for mutation in chosen if mutation.test}
-    programs = build(sources, binaries)
+    write_copy(sources)
+    programs = build(binaries)
     simulate = [programs["kubeloop-sim"], "--threads=1"]
     simulations = {"one process": [*simulate, f"--seeds={arguments.seeds}"]}
     if not all(mutation.test for mutation in chosen):
@@ -178,7 +188,7 @@ def main() -> int:
     def attempt(mutation: Mutation) -> tuple[bool, bool]:
         command = test(mutation.binary, mutation.test) if mutation.test else simulations["replicas"]
         status, output = run(command, mutation.name)
-        (COPY / f"{mutation.name}.log").write_text(output)
+        (RESULTS / f"{mutation.name}.log").write_text(output)
         if mutation.test:
             tested = judge_test(status, output)
             simulated = judge_simulation(*run(simulations["one process"], mutation.name))
@@ -188,13 +198,12 @@ def main() -> int:
         is_found = simulated.startswith("seed")
         return tested == CAUGHT if mutation.test else is_found, is_found
 
-    # A test that fails spends most of its time waiting in vain.
-    with ThreadPoolExecutor(3 * (os.cpu_count() or 1)) as pool:
+    with ThreadPoolExecutor(arguments.jobs) as pool:
         list(pool.map(check_unbroken, {*simulations, *binaries}))
         print(f"guarantee  {'mutation':<48}{'test':<13}simulation")
         caught, simulated = map(sum, zip(*pool.map(attempt, chosen), strict=True))
     print(f"of {len(chosen)} mutations, the named check caught {caught}, and a simulation {simulated}")
-    print(f"what each test printed is in {COPY}/MUTATION.log")
+    print(f"what each test printed is in {RESULTS}/MUTATION.log")
     return int(caught < len(chosen))
 
 
