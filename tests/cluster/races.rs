@@ -4,7 +4,7 @@ use std::{future::ready, sync::Arc, time::Duration};
 
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::{
-    Api,
+    Api, Resource,
     api::{Patch, PatchParams},
 };
 use kubeloop::{Context, Watch};
@@ -51,6 +51,32 @@ async fn an_edit_just_before_a_write_that_changes_nothing_is_reconciled() {
     let held = world.proxy.inject(Request::is_watch, Fault::Hold);
     gate.add_permits(1);
     eventually("the writes", || ready(ran.entries().len() == 2)).await;
+    drop(held);
+    operator.idle().await;
+    assert_eq!(ran.entries(), ["run", FINE, "run"]);
+}
+
+/// The write meets no conflict, and its reply has the version of the other's create.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_create_just_before_a_write_that_changes_nothing_is_reconciled() {
+    let (world, gate) = (World::new().await, Arc::new(Semaphore::new(0)));
+    let (mut operator, ran) = script(
+        &world,
+        with(&gate, async |_, cx: Context, gate: Arc<Semaphore>| {
+            drop(gate.acquire().await);
+            cx.patch::<ConfigMap>("child", &Patch::Merge(json!({"data": {"value": "1"}}))).await?;
+            Ok(())
+        }),
+    )
+    .await;
+    eventually("the run", || ready(ran.count("run") == 1)).await;
+    let held = world.proxy.inject(Request::is_watch, Fault::Hold);
+    let owner = world.get::<Widget>("w").await.unwrap().controller_owner_ref(&());
+    let child = json!({"metadata": {"ownerReferences": [owner]}, "data": {"value": "1"}});
+    let created = world.create::<ConfigMap>("child", child).await;
+    gate.add_permits(1);
+    eventually("the write", || ready(ran.entries().len() == 2)).await;
+    assert_eq!(world.get::<ConfigMap>("child").await, Some(created));
     drop(held);
     operator.idle().await;
     assert_eq!(ran.entries(), ["run", FINE, "run"]);

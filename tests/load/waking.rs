@@ -101,3 +101,27 @@ async fn a_change_that_is_lost_in_a_lag_still_ends_the_wait_for_a_retry() {
     sleep(SETTLE).await;
     assert_eq!(ran.take(), ["run"]);
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_resync_runs_its_objects_evenly_over_half_of_its_period() {
+    let (server, ran, mut manager) =
+        (Server::default(), Journal::default(), Manager::namespaced([NAMESPACE]));
+    server.fill::<Widget>(NAMESPACE, 30);
+    let widgets = manager.controller("widgets", Watch::<Widget>::all()).resync(HOUR);
+    widgets.reconcile(with(&ran, async |widget: Arc<Widget>, _, ran: Journal| {
+        ran.note(widget.name_any());
+        done()
+    }));
+    let _operator = server.run(manager);
+    sleep(SETTLE).await;
+    assert_eq!(ran.take().len(), 30);
+
+    // Each count is taken half a minute before a turn.
+    sleep(Duration::from_secs(59 * 60 + 25)).await;
+    let mut runs_in_ten_minutes = vec![ran.take().len()];
+    for _ in 0..4 {
+        sleep(Duration::from_mins(10)).await;
+        runs_in_ten_minutes.push(ran.take().len());
+    }
+    assert_eq!(runs_in_ten_minutes, [0, 10, 10, 10, 0]);
+}

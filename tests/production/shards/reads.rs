@@ -110,6 +110,7 @@ async fn a_list_by_label_has_every_shard_and_is_woken_by_what_enters_or_leaves()
 #[tokio::test]
 async fn reads_that_ask_the_server_slow_down_when_it_answers_429() {
     const READS: usize = 8;
+    let (warnings, _logging) = Journal::of_warnings();
     let read_repeatedly = async |cx: Context| {
         let how = cx.get::<Widget>("w0").await?.unwrap().spec.source.clone();
         let mut refused = 0;
@@ -141,6 +142,9 @@ async fn reads_that_ask_the_server_slow_down_when_it_answers_429() {
         assert!(taken > Duration::from_millis(1250), "{READS} reads {how} took {taken:?}");
     };
     tokio::join!(check("by name"), check("by label"));
+    // On a slow machine the reads take that long with no brake too.
+    let slowdowns = warnings.entries().concat().matches("this controller slows down").count();
+    assert!(slowdowns >= 2, "{:?}", warnings.entries());
 }
 
 #[tokio::test]
