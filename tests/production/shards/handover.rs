@@ -194,7 +194,10 @@ fn hanging(world: &World, identity: &'static str, journal: &Journal) -> Manager 
 async fn a_replica_that_is_cut_off_cancels_its_runs_before_another_starts_and_joins_again() {
     let (world, journal) = (World::new().await, Journal::default());
     world.widget("w").await;
-    let a = Replica::start(&world, hanging(&world, "a", &journal)).await;
+    let mut manager = hanging(&world, "a", &journal);
+    // A replica that gives a shard away waits this long for its runs. One that has lost it must not.
+    manager.shutdown_timeout(Duration::from_hours(1));
+    let a = Replica::start(&world, manager).await;
     noted(&journal, "a runs").await;
     let cut = a.proxy.inject(|_| true, Fault::HoldRequest);
     let b = Replica::start(&world, hanging(&world, "b", &journal)).await;
