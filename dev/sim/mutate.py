@@ -199,9 +199,12 @@ def main() -> int:
         return tested == CAUGHT if mutation.test else is_found, is_found
 
     with ThreadPoolExecutor(arguments.jobs) as pool:
-        list(pool.map(check_unbroken, {*simulations, *binaries}))
+        # A simulation takes long on one core, so the mutations do not wait for it.
+        unbroken_simulations = pool.map(check_unbroken, simulations)
+        list(pool.map(check_unbroken, binaries))
         print(f"guarantee  {'mutation':<48}{'test':<13}simulation")
         caught, simulated = map(sum, zip(*pool.map(attempt, chosen), strict=True))
+        list(unbroken_simulations)
     print(f"of {len(chosen)} mutations, the named check caught {caught}, and a simulation {simulated}")
     print(f"what each test printed is in {RESULTS}/MUTATION.log")
     return int(caught < len(chosen))
