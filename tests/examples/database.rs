@@ -22,7 +22,7 @@ use kube::{
     },
 };
 use kubeloop::{Manager, Readiness};
-use kubeloop_testkit::{Operator, eventually};
+use kubeloop_testkit::{Operator, Trial, eventually};
 use serde_json::{Value, json};
 
 pub use self::resource::Database;
@@ -200,6 +200,35 @@ async fn drift_from_while_it_was_down_is_mended_and_a_look_alike_is_left_alone()
     assert_eq!(world.get::<ConfigMap>("db-shard-1").await.unwrap().data, shard.data);
     assert_eq!(world.get::<StatefulSet>("db").await.unwrap().spec.replicas, Some(1));
     assert_eq!(world.get("db-shard-7").await, Some(look_alike));
+}
+
+#[tokio::test]
+async fn a_crash_at_any_write_changes_nothing_in_the_end() {
+    let world = world().await;
+    let scenario = async |trial: &Trial| {
+        let databases = Api::<Database>::namespaced(world.client.clone(), trial.namespace());
+        let secrets = Api::<Secret>::namespaced(world.client.clone(), trial.namespace());
+        databases.create(&PostParams::default(), &object(database())).await.unwrap();
+        let password = eventually("the password", async || secrets.get("db-password").await.ok()).await;
+        trial.idle().await;
+        let created = children(&world.client, trial.namespace()).await;
+
+        let edit = Patch::Merge(json!({"spec": {"image": "postgres:18", "shards": 1, "host": null}}));
+        databases.patch("db", &PatchParams::default(), &edit).await.unwrap();
+        trial.idle().await;
+        assert_eq!(secrets.get("db-password").await.unwrap().data, password.data);
+        let edited = children(&world.client, trial.namespace()).await.into_iter();
+        let is_same: Vec<_> = edited.map(|(child, uid)| (created.get(&child) == Some(&uid), child)).collect();
+
+        databases.delete("db", &DeleteParams::default()).await.unwrap();
+        trial.idle().await;
+        assert_eq!(databases.get_opt("db").await.unwrap(), None);
+        assert!(!children(&world.client, trial.namespace()).await.contains_key(BINDING));
+        (created.into_keys().collect::<Vec<_>>(), is_same)
+    };
+    let crashes = world.plane.check_crashes(declare, scenario).await.unwrap();
+    println!("the crash check had {crashes} crashes");
+    assert!(crashes >= 2 * CHILDREN.len());
 }
 
 #[tokio::test]
