@@ -137,7 +137,8 @@ impl Context {
         apply.inheritance = inheritance;
         apply.forced = forced;
         let outcome = if apply.request.is_status() {
-            let known = self.is_own(&target).then(|| self.newest_own_object()).flatten();
+            let is_behind = self.is_own(&target) && facts.live().is_none();
+            let known = is_behind.then(|| self.newest_own_object()).flatten();
             self.drive(target, &mut ApplyStatus::new(apply, known), facts, Some(slot)).await
         } else {
             self.drive(target, &mut apply, facts, Some(slot)).await

@@ -40,10 +40,12 @@ pub(super) struct Concerned {
 impl Dependencies {
     pub(super) fn record(&mut self, reader: &Key, source: SourceId, read: &Read, sequence: u64) {
         let marks = self.by_reader.entry(reader.clone()).or_default();
-        let mark = marks.entry(Box::new((source, read.clone()))).or_insert_with(|| {
+        let id = (source, read.clone());
+        let Some(mark) = marks.get_mut(&id) else {
             self.by_source.entry(source).or_default().insert(read, reader);
-            Mark { sequence, in_this_run: false, in_last_success: false }
-        });
+            marks.insert(Box::new(id), Mark { sequence, in_this_run: true, in_last_success: false });
+            return;
+        };
         // The first read of a run counts: the run may have acted on it before reading again.
         if !std::mem::replace(&mut mark.in_this_run, true) {
             mark.sequence = sequence;
