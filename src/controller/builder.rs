@@ -2,10 +2,7 @@
 
 use std::{any::Any, fmt, sync::Arc, time::Duration};
 
-use futures::{
-    FutureExt, Stream, StreamExt, TryFutureExt,
-    stream::{BoxStream, select_all},
-};
+use futures::{FutureExt, Stream, StreamExt, TryFutureExt, stream::BoxStream};
 use serde::de::DeserializeOwned;
 
 use super::{
@@ -13,14 +10,13 @@ use super::{
     context::Context,
     core::{Pacing, Settings},
     finalizer::Need,
-    leavers,
-    runtime::{Dispatcher, ErrorHook, GoneHook, Handler, Program, Registration},
-    shared::{Controller, Options},
+    runtime::{ErrorHook, GoneHook, Handler, Registration},
+    shared::Options,
     source::{AnyDeclared, Declared, Purpose},
 };
 use crate::{
     Cache, Cached, Caches, Key, Object, Predecessor, Reasons, Watch, children::ControllerIdentity,
-    error::BoxError, write::Holder,
+    error::BoxError,
 };
 
 const SETTINGS: Settings = Settings {
@@ -50,7 +46,7 @@ const OPTIONS: Options = Options {
     finalizers: Vec::new(),
 };
 
-type KeepFields = Box<dyn Fn(&Caches, &str) + Send>;
+pub(super) type KeepFields = Box<dyn Fn(&Caches, &str) + Send>;
 
 /// Declares a controller for the kind `K`. It comes from [`Manager::controller`](crate::Manager::controller),
 /// and [`reconcile`](Self::reconcile) completes it.
@@ -59,21 +55,21 @@ type KeepFields = Box<dyn Fn(&Caches, &str) + Send>;
 /// number of triggers during a run give one more. Changes go before start-up and resync work.
 #[must_use = "a controller does nothing until `reconcile` is called"]
 pub struct ControllerBuilder<'a, K> {
-    registrations: &'a mut Vec<Registration>,
-    caches: Caches,
-    identity: ControllerIdentity,
+    pub(super) registrations: &'a mut Vec<Registration>,
+    pub(super) caches: Caches,
+    pub(super) identity: ControllerIdentity,
     /// Each has one declared cache keep the `managedFields` entries of a manager.
-    keep_fields: Vec<KeepFields>,
-    settings: Settings,
-    options: Options,
-    watch: Watch<K>,
-    primary: Declared<K>,
-    others: Vec<Box<dyn AnyDeclared>>,
-    triggers: Vec<BoxStream<'static, Option<Key>>>,
-    cleanup: Option<Handler<K, Cleanup>>,
-    needs_finalizer: Option<Need<K>>,
-    on_error: Option<ErrorHook<K>>,
-    on_gone: Option<GoneHook<K>>,
+    pub(super) keep_fields: Vec<KeepFields>,
+    pub(super) settings: Settings,
+    pub(super) options: Options,
+    pub(super) watch: Watch<K>,
+    pub(super) primary: Declared<K>,
+    pub(super) others: Vec<Box<dyn AnyDeclared>>,
+    pub(super) triggers: Vec<BoxStream<'static, Option<Key>>>,
+    pub(super) cleanup: Option<Handler<K, Cleanup>>,
+    pub(super) needs_finalizer: Option<Need<K>>,
+    pub(super) on_error: Option<ErrorHook<K>>,
+    pub(super) on_gone: Option<GoneHook<K>>,
 }
 
 impl<'a, K: Object> ControllerBuilder<'a, K> {
@@ -372,96 +368,12 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
     /// }
     /// Manager::new().controller("pods", Watch::<Pod>::all()).reconcile(reconcile);
     /// ```
-    pub fn reconcile<F, E>(mut self, reconcile: impl Fn(Arc<K>, Context) -> F + Send + Sync + 'static)
+    pub fn reconcile<F, E>(self, reconcile: impl Fn(Arc<K>, Context) -> F + Send + Sync + 'static)
     where
         F: Future<Output = Result<Action, E>> + Send + 'static,
         E: Into<BoxError>,
     {
-        self.heed_finalizers();
-        let holder = self.follow_leavers();
-        self.primary.heed_annotations();
-        for keep_fields in &self.keep_fields {
-            self.identity.managers().for_each(|manager| keep_fields(&self.caches, manager));
-        }
-        let Self {
-            registrations,
-            caches,
-            identity,
-            mut settings,
-            mut options,
-            primary,
-            mut others,
-            triggers,
-            cleanup,
-            needs_finalizer,
-            on_error,
-            on_gone,
-            ..
-        } = self;
-        settings.has_gone_hook = on_gone.is_some();
-        options.has_error_hook = on_error.is_some();
-        let cache = primary.cache.clone();
-        let kind = primary.cache.erased().scope().kind.clone();
-        for colleague in registrations.iter().filter(|other| other.controller.kind.resource == kind.resource)
-        {
-            identity.meet(&colleague.controller.identity);
-        }
-        let controller = Arc::new(Controller::new(identity, holder, kind, options, settings, caches));
-        let reconcile = handler(reconcile);
-        let program = Arc::new(Program {
-            controller: controller.clone(),
-            cache,
-            reconcile,
-            cleanup,
-            needs_finalizer,
-            on_error,
-            on_gone,
-        });
-        others.insert(0, Box::new(primary));
-        if controller.options.reports_readiness {
-            for declared in &mut others {
-                declared.follow_readiness();
-            }
-        }
-        let dispatcher = Dispatcher {
-            controller: controller.clone(),
-            declared: others,
-            triggers: select_all(triggers),
-            runner: Box::new(move |client, tenure, start, job| {
-                program.clone().work(client, tenure, start, job).boxed()
-            }),
-        };
-        registrations.push(Registration { controller, dispatcher });
-    }
-
-    fn heed_finalizers(&mut self) {
-        let mut ours = [&self.options.finalizers[..], &self.identity.former_finalizers].concat();
-        if !self.options.owned.is_empty() {
-            ours.extend(self.identity.children_finalizers());
-        }
-        if self.options.cleans_up_on_leaving {
-            let watch = self.watch.clone().keep_finalized(ours.clone());
-            self.keep_fields[0] = keep_fields(watch.clone());
-            self.primary.cache = self.caches.declare(watch);
-        }
-        self.primary.heed_finalizers(ours);
-        self.primary.heed_need(self.needs_finalizer.clone());
-    }
-
-    fn follow_leavers(&mut self) -> Holder {
-        let primary = self.primary.cache.erased();
-        let scope = primary.scope();
-        let mut finalizers = self.options.finalizers.clone();
-        if !finalizers.is_empty() {
-            finalizers.extend(self.identity.former_finalizers.iter().cloned());
-        }
-        if self.options.has_marked_children(&scope.kind) {
-            finalizers.extend(self.identity.children_finalizers());
-        }
-        let holder = leavers::holder_of(finalizers, scope);
-        self.primary.heed_holder(&holder);
-        self.others.extend(leavers::declare_watches(&holder, scope, &self.caches));
-        holder
+        self.register(handler(reconcile));
     }
 
     fn declare<T: Object>(mut self, watch: Watch<T>, purpose: Purpose<T>) -> Self {
@@ -482,7 +394,7 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
 }
 
 /// The managers are known only once the whole controller is declared.
-fn keep_fields<T: Object>(watch: Watch<T>) -> KeepFields {
+pub(super) fn keep_fields<T: Object>(watch: Watch<T>) -> KeepFields {
     Box::new(move |caches, manager| drop(caches.declare(watch.clone().keep_fields_of(manager))))
 }
 

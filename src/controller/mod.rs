@@ -4,6 +4,7 @@
 //! reads and writes through. `shared` holds what those two have in common, and `observe` shows it.
 
 mod action;
+mod assembly;
 mod builder;
 mod context;
 mod core;

@@ -24,7 +24,7 @@ const FIELDS: usize = 8;
 
 /// The recent mends of one object.
 #[derive(Clone, Default)]
-pub(super) struct Fights(Vec<Mends>);
+pub(crate) struct Fights(Vec<Mends>);
 
 #[derive(Clone)]
 struct Mends {
@@ -47,14 +47,14 @@ pub(crate) struct Fight {
 
 impl Fights {
     /// The fight over this field, if it may not be mended yet.
-    pub(super) fn forbids(&self, object: &Address, field: &str, now: Instant) -> Option<Fight> {
+    pub(crate) fn forbids(&self, object: &Address, field: &str, now: Instant) -> Option<Fight> {
         let mends = &self.0[self.place_of(field)?];
         let left = mends.wait().checked_sub(now - mends.last).filter(|left| !left.is_zero())?;
         Some(Fight { field: field.into(), ..mends.fight(object, left) })
     }
 
     /// Counts a mend, and gives the fight if it has become one.
-    pub(super) fn mended(
+    pub(crate) fn mended(
         &mut self,
         object: &Address,
         field: &str,

@@ -94,8 +94,8 @@ pub(crate) struct Memory {
     refused_since: Option<Instant>,
     /// The cache has shown the object otherwise than the server does under the same version.
     pub(crate) doubts_cache: bool,
-    /// A hash of the object's labels and generation, and how often its finalizers were claimed under those.
-    pub(crate) claims: (u32, u8),
+    /// A hash of the object's labels and generation, and the claims of its finalizers under those.
+    pub(crate) claims: Option<Box<(u64, Fights)>>,
 }
 
 impl Memory {

@@ -41,7 +41,7 @@ pub(crate) use condition::{
 };
 pub(crate) use facts::{Deletion, Facts, Holders, Life, Owner, Seen};
 pub(crate) use field_set::manager_owns;
-pub(crate) use fights::Fight;
+pub(crate) use fights::{Fight, Fights};
 pub(crate) use finalizers::EditFinalizers;
 pub(crate) use foresight::foresee_takeover;
 pub(crate) use hash::quick_hash;

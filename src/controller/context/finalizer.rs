@@ -1,16 +1,19 @@
 //! The finalizers of the run's own object, and the labels that name their holder.
 
+use std::time::Duration;
+
+use tokio::time::Instant;
+
 use super::handle::Context;
 use crate::{
     Error,
     children::marks::is_holder_label,
     resource::Labels,
-    write::{Body, ClaimFinalizers, EditFinalizers, Life, Snapshot, Verb, quick_hash},
+    write::{Body, ClaimFinalizers, EditFinalizers, Fights, Life, Snapshot, Verb, quick_hash},
 };
 
-/// How often an object is claimed before its labels or its generation change again. Two instances that both select it
-/// would otherwise take it from each other for ever.
-const CLAIMS: u8 = 3;
+/// Two instances that both select an object take it from each other, so claims are slowed like the mends of a field.
+const CLAIMED_FIELD: &str = "metadata.labels";
 
 /// How a claim of the object's finalizers went.
 #[derive(PartialEq)]
@@ -52,34 +55,43 @@ impl Context {
     pub(in crate::controller) async fn claim_finalizers(&self) -> Result<Claimed, Error> {
         let holder = &self.controller().holder;
         let has_to_claim = {
-            let own = self.own_object();
+            let mut own = self.own_object();
+            own.next_claim = None;
             holder.has_to_claim(own.finalizers(), self.uid(), own.holders())
         };
         if !has_to_claim {
             return Ok(Claimed::Unchanged);
         }
         let Some(state) = self.selected_state() else { return Ok(Claimed::Lost) };
-        let earlier = Some(self.run.memory.lock().claims).filter(|(then, _)| *then == state);
-        let claims = earlier.map_or(0, |(_, claims)| claims);
-        if claims == CLAIMS {
+        let earlier = self.run.memory.lock().claims.clone().filter(|claims| claims.0 == state);
+        let mut claims = earlier.map_or_else(Fights::default, |claims| claims.1);
+        let target = self.run.parent.target.clone();
+        let address = target.address();
+        if let Some(fight) = claims.forbids(&address, CLAIMED_FIELD, Instant::now()) {
+            self.own_object().next_claim = Some(fight.retry);
             return Ok(Claimed::Unchanged);
         }
-        let target = self.run.parent.target.clone();
         let request = self.own_request(target.clone(), Verb::MergePatch, Body::None);
         let mut claim = ClaimFinalizers { request, uid: self.uid(), holder };
         if !self.drive(target, &mut claim, self.facts(), None).await?.is_written() {
             return Ok(Claimed::Lost);
         }
-        self.run.memory.lock().claims = (state, claims + 1);
+        claims.mended(&address, CLAIMED_FIELD, None, Instant::now());
+        self.run.memory.lock().claims = Some(Box::new((state, claims)));
         Ok(Claimed::Written)
     }
 
+    /// When to make a claim that had to wait. The instance that holds the object may be retired meanwhile.
+    pub(in crate::controller) fn next_claim(&self) -> Option<Duration> {
+        self.own_object().next_claim
+    }
+
     /// A hash of what selectors go by, as far as the controller's own cache shows that.
-    fn selected_state(&self) -> Option<u32> {
+    fn selected_state(&self) -> Option<u64> {
         self.controller().sources().first()?.look(|cache| {
             let object = cache.identity(self.key())?;
             let labels: Vec<_> = object.labels().iter().filter(|(name, _)| !is_holder_label(name)).collect();
-            Some((quick_hash((labels, object.generation)) >> 32) as u32)
+            Some(quick_hash((labels, object.generation)))
         })
     }
 

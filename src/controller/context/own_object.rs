@@ -1,6 +1,6 @@
 //! What one run knows of the object that it reconciles.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
 
 use kube::api::ObjectMeta;
 use serde_json::Value;
@@ -22,6 +22,7 @@ pub(super) struct OwnObject {
     latest: Latest,
     holders: Holders,
     has_labels: bool,
+    pub(super) next_claim: Option<Duration>,
     /// It is outside the selectors, and runs only for its cleanup.
     pub(super) has_left: bool,
     pub(super) given: Option<Given>,

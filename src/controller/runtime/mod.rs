@@ -1,6 +1,8 @@
 //! Feeds a controller's core, and carries out what it decides.
 
+mod course;
 mod dispatcher;
+mod outcome;
 mod plan;
 mod registration;
 mod run;

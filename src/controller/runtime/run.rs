@@ -1,28 +1,25 @@
-//! One run: from the cached object, through the finalizer, to the user's function and back.
+//! One run: it loads the object, bounds the user's functions, and deals with their failure.
 
-use std::{
-    panic::{AssertUnwindSafe, catch_unwind},
-    sync::Arc,
-    time::Duration,
-};
+use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use kube::Client;
 use tokio::time::Instant;
 use tracing::Instrument;
 
+use super::{course::Standing, outcome::Outcome};
 use crate::{
     Cache, Cached, Error, ErrorKind, Event, Key, Object,
     children::marks::is_holder_label,
     controller::{
         action::{Action, Cleanup, Failure},
-        context::{Claimed, Context, Given, RunSetup},
-        core::{ERROR_LIMIT, Ending, Job, Next, RunRecord, Start},
+        context::{Context, Given, RunSetup},
+        core::{Job, Next, RunRecord, Start},
         finalizer::Need,
         shared::Controller,
         tenure::RunTenure,
     },
-    error::{abridge, causes, panic_text},
+    error::panic_text,
     write::Snapshot,
 };
 
@@ -41,25 +38,6 @@ pub(in crate::controller) struct Program<K> {
     pub(in crate::controller) needs_finalizer: Option<Need<K>>,
     pub(in crate::controller) on_error: Option<ErrorHook<K>>,
     pub(in crate::controller) on_gone: Option<GoneHook<K>>,
-}
-
-/// Where an object stands with the controller's selectors.
-#[derive(Clone, Copy, PartialEq)]
-enum Standing {
-    Selected,
-    /// It has left, and stays in the cache until its finalizer is off: see `cleans_up_on_leaving`.
-    Leaving,
-    /// It has left the cache, and is being deleted.
-    Left,
-}
-
-/// How a run went, with any error already in words.
-struct Outcome {
-    ending: Ending,
-    next: Next,
-    failure: Option<(Failure, String)>,
-    /// The failure, as the status page shows it.
-    summary: Option<Box<str>>,
 }
 
 impl<K: Object> Program<K> {
@@ -100,12 +78,9 @@ impl<K: Object> Program<K> {
         };
         let limit = self.controller.options.timeout;
         let serve = async {
-            let action = match standing {
-                Standing::Left => Box::pin(self.serve_deleting(object.clone(), standing, cx)).await?,
-                _ => self.serve(object.clone(), standing, cx).await?,
-            };
+            let action = self.serve(object.clone(), standing, cx).await?;
             cx.flush_conditions::<K>().await.map_err(Failure::error)?;
-            Ok(action)
+            Ok(cx.next_claim().map_or(action, |wait| action.at_the_latest(wait)))
         };
         let outcome = self.outcome(isolate(limit, serve).await.flatten());
         if let Some((failure, text)) = &outcome.failure {
@@ -170,109 +145,6 @@ impl<K: Object> Program<K> {
                 .is_none_or(|it| it.selects(object.identity().labels()))
     }
 
-    async fn serve(&self, mut object: Arc<K>, standing: Standing, cx: &Context) -> Result<Action, Failure> {
-        let is_selected = standing == Standing::Selected;
-        if cx.check_pause(object.meta()) {
-            // An object is often paused while it is handed over.
-            claim(standing, cx).await?;
-            Box::pin(cx.report_pause::<K>()).await.map_err(Failure::error)?;
-            return Ok(Action::await_change());
-        }
-        let needs_finalizer = |object: &K| self.needs_finalizer.as_ref().is_none_or(|needs| needs(object));
-        let mut is_needed = is_selected && needs_finalizer(&object);
-        // The cleanup deletes things, so the cache's word that the need has ended is not enough.
-        if is_selected && !is_needed && cx.has_any_finalizer(&self.controller.cleanup_finalizers) {
-            let current = Box::pin(self.current(cx)).await.map_err(Failure::error)?;
-            let Some(current) = current else { return Ok(Action::await_change()) };
-            is_needed = needs_finalizer(&current);
-            object = current;
-        }
-        let finalizer = self.controller.options.finalizers.first().filter(|_| is_needed);
-        let was_written = object.meta().deletion_timestamp.is_none() && self.hold(finalizer, cx).await?;
-        let claimed = claim(standing, cx).await?;
-        if claimed == Claimed::Lost {
-            return Ok(Action::await_change());
-        }
-        if was_written || claimed == Claimed::Written {
-            let Some(stored) = cx.stored_object() else { return Ok(Action::await_change()) };
-            object = self.shaped(cx, &stored).map_err(Failure::error)?;
-        }
-        if object.meta().deletion_timestamp.is_some() {
-            return Box::pin(self.serve_deleting(object, standing, cx)).await;
-        }
-        let is_held = cx.has_any_finalizer(&self.controller.cleanup_finalizers);
-        if finalizer.is_none() && is_held {
-            match Box::pin(self.clean_up(object.clone(), cx)).await? {
-                Cleanup::Pending(after) => return Ok(Action::requeue(after)),
-                // Taking the finalizer off is an own write, so nothing else would bring the reconciler back.
-                Cleanup::Done if is_selected => return Ok(Action::requeue(Duration::ZERO)),
-                Cleanup::Done => {}
-            }
-        }
-        if !is_selected {
-            Box::pin(cx.release_if_childless()).await.map_err(Failure::error)?;
-            return Ok(Action::await_change());
-        }
-        // One that could not be given its finalizer has left the selectors.
-        if finalizer.is_some() && !is_held {
-            return Ok(Action::await_change());
-        }
-        let result = (self.reconcile)(object.clone(), cx.clone()).await;
-        // The run's own write may have taken it off, and that write will not wake the object.
-        self.hold(finalizer, cx).await?;
-        claim(standing, cx).await?;
-        let action = cx.conclude(result?).await?;
-        if self.controller.options.reports_readiness {
-            return cx.report_success::<K>(action).await.map_err(Failure::error);
-        }
-        Ok(action)
-    }
-
-    /// Puts the finalizer on, in place of any predecessor's. Tells whether that took a request.
-    async fn hold(&self, finalizer: Option<&String>, cx: &Context) -> Result<bool, Failure> {
-        let Some(name) = finalizer else { return Ok(false) };
-        let former = &self.controller.identity.former_finalizers;
-        let is_stranded = |old: &String| old != name && cx.has_any_finalizer(std::slice::from_ref(old));
-        if cx.has_any_finalizer(std::slice::from_ref(name)) && !former.iter().any(is_stranded) {
-            return Ok(false);
-        }
-        Box::pin(cx.edit_finalizers(Some(name), former)).await.map_err(Failure::error)?;
-        Ok(true)
-    }
-
-    async fn serve_deleting(
-        &self,
-        object: Arc<K>,
-        standing: Standing,
-        cx: &Context,
-    ) -> Result<Action, Failure> {
-        if let Cleanup::Pending(after) = self.clean_up(object.clone(), cx).await? {
-            return Ok(Action::requeue(after));
-        }
-        // Before the reconciler, so that one which fails on a deleting object does not keep it for ever.
-        cx.finalize_outside_children().await.map_err(Failure::error)?;
-        if self.cleanup.is_some() || standing == Standing::Left {
-            return Ok(Action::await_change());
-        }
-        cx.conclude((self.reconcile)(object, cx.clone()).await?).await
-    }
-
-    /// Calls the cleanup if the object has the finalizer or a predecessor's, and takes those off once it is done.
-    async fn clean_up(&self, object: Arc<K>, cx: &Context) -> Result<Cleanup, Failure> {
-        let finalizers = &self.controller.cleanup_finalizers;
-        if !cx.has_any_finalizer(finalizers) {
-            return Ok(Cleanup::Done);
-        }
-        if let Some(cleanup) = &self.cleanup {
-            cx.begin_cleanup();
-            if let Cleanup::Pending(after) = cleanup(object, cx.clone()).await? {
-                return Ok(Cleanup::Pending(after));
-            }
-        }
-        cx.edit_finalizers(None, finalizers).await.map_err(Failure::error)?;
-        Ok(Cleanup::Done)
-    }
-
     async fn after_failure(&self, object: Arc<K>, cx: &Context, failure: &Failure, text: &str) {
         let limit = self.controller.options.timeout;
         let wrote_itself = cx.begin_error_hook();
@@ -303,12 +175,12 @@ impl<K: Object> Program<K> {
         }
     }
 
-    async fn current(&self, cx: &Context) -> Result<Option<Arc<K>>, Error> {
+    pub(super) async fn current(&self, cx: &Context) -> Result<Option<Arc<K>>, Error> {
         cx.fetch_own_object().await?.map(|stored| self.shaped(cx, &stored)).transpose()
     }
 
     /// The run's object from the server, made to look as it would from the cache.
-    fn shaped(&self, cx: &Context, stored: &Snapshot) -> Result<Arc<K>, Error> {
+    pub(super) fn shaped(&self, cx: &Context, stored: &Snapshot) -> Result<Arc<K>, Error> {
         let shows_all = self.cache.erased().shows_managed_fields();
         let mut object: K = if shows_all { stored.decode() } else { stored.decode_without_managed_fields() }?;
         self.cache.shape(&mut object);
@@ -321,14 +193,7 @@ impl<K: Object> Program<K> {
     }
 }
 
-async fn claim(standing: Standing, cx: &Context) -> Result<Claimed, Failure> {
-    if standing != Standing::Selected {
-        return Ok(Claimed::Unchanged);
-    }
-    cx.claim_finalizers().await.map_err(Failure::error)
-}
-
-/// Reconcilers copy their object's labels into Pod templates and selectors, where a new one restarts Pods or is refused.
+/// The context's writes leave out any copy of them. This also keeps them from the plain client, and out of a checksum.
 fn without_holder_labels<K: Object>(mut object: Arc<K>) -> Arc<K> {
     if object.meta().labels.iter().flatten().any(|(name, _)| is_holder_label(name)) {
         let labels = &mut Arc::make_mut(&mut object).meta_mut().labels;
@@ -338,45 +203,8 @@ fn without_holder_labels<K: Object>(mut object: Arc<K>) -> Arc<K> {
     object
 }
 
-impl Outcome {
-    /// An error's `Display` and `source` are the user's code too.
-    fn of(result: Result<Action, Failure>) -> Self {
-        let examine = |result: Result<Action, Failure>| {
-            let (ending, next) = classify(&result);
-            let failure = result.err().map(|failure| (failure.clone(), failure.to_string()));
-            let summary = failure.as_ref().map(|(failure, text)| summarise(failure, text));
-            Self { ending, next, failure, summary }
-        };
-        catch_unwind(AssertUnwindSafe(|| examine(result)))
-            .unwrap_or_else(|panic| examine(Err(Failure::Panic(panic_text(&*panic).into()))))
-    }
-}
-
-/// The API server gives its reason last, and anybody else first.
-fn summarise(failure: &Failure, text: &str) -> Box<str> {
-    match failure {
-        Failure::Error(error)
-            if causes(&**error).any(|cause| cause.is::<Error>() || cause.is::<kube::Error>()) =>
-        {
-            abridge(text, ERROR_LIMIT).into()
-        }
-        _ => text[..text.floor_char_boundary(ERROR_LIMIT)].into(),
-    }
-}
-
 async fn isolate<T>(limit: Duration, work: impl Future<Output = T>) -> Result<T, Failure> {
     // The timeout is inside, so that a panic while the cancelled work is dropped is caught too.
     let bounded = AssertUnwindSafe(async { tokio::time::timeout(limit, work).await }).catch_unwind().await;
     bounded.map_err(|panic| Failure::Panic(panic_text(&*panic).into()))?.map_err(|_| Failure::Timeout(limit))
-}
-
-fn classify(result: &Result<Action, Failure>) -> (Ending, Next) {
-    match result {
-        Ok(Action { requeue: None }) => (Ending::Success, Next::Succeeded { requeue: None }),
-        Ok(Action { requeue }) => (Ending::Requeue, Next::Succeeded { requeue: *requeue }),
-        Err(Failure::Panic(_)) => (Ending::Panic, Next::BackOff),
-        Err(Failure::Timeout(_)) => (Ending::Timeout, Next::BackOff),
-        Err(failure) if failure.is_terminal() => (Ending::TerminalError, failure.next()),
-        Err(failure) => (Ending::Error, failure.next()),
-    }
 }
