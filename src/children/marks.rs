@@ -17,7 +17,10 @@ pub(crate) const OWNER_LABEL: &str = "kubeloop.dev/owner-uid";
 const APPLIED_PREFIX: &str = "kubeloop.dev/applied-";
 
 /// Followed by a hash of a finalizer, it is a label on an object with that finalizer. Its value is a [`holder_name`].
-const HOLDER_PREFIX: &str = "kubeloop.dev/holder-";
+pub(crate) const HOLDER_PREFIX: &str = "kubeloop.dev/holder-";
+
+/// Starts the name of a field manager that notes which conditions another manager has in a list with no key.
+pub(crate) const CONDITIONS_NOTE_PREFIX: &str = "kubeloop-conditions-";
 
 /// What the `applied` annotation starts with on a child that was created and not applied.
 pub(super) const CREATED: &str = "created";
@@ -107,7 +110,7 @@ pub(crate) fn remove_marks(metadata: &mut ObjectMeta, owner_uid: &str) {
         references.retain(|reference| reference.uid != owner_uid);
     }
     if let Some(labels) = &mut metadata.labels {
-        labels.retain(|name, _| name != OWNER_LABEL && !is_holder_label(name));
+        labels.retain(|name, _| name != OWNER_LABEL);
     }
     if let Some(annotations) = &mut metadata.annotations {
         annotations.retain(|name, _| name != OWNER_ANNOTATION && !name.starts_with(APPLIED_PREFIX));
@@ -127,7 +130,7 @@ pub(crate) fn sentinel_name(controller: &str, owner_uid: &str) -> String {
 }
 
 /// A controller may be called anything, and these names may not. The hash is stored, so it must never change.
-fn fnv1a(text: &str) -> u32 {
+pub(crate) fn fnv1a(text: &str) -> u32 {
     text.bytes().fold(0x811c_9dc5, |hash, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193))
 }
 

@@ -4,14 +4,21 @@
 //! it, which the list's owner in `managedFields` shows. Once somebody else has written to it, the controller's own
 //! entries are patched one by one, and the apply leaves the list out.
 
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
-use super::{patch, rule::items, stored::StoredStatus, write::conditions_manager};
+use super::{
+    notes::{is_noted, notes_for, notes_on},
+    patch,
+    rule::items,
+    stored::StoredStatus,
+    write::conditions_manager,
+};
 use crate::{
     Error,
+    children::marks::CONDITIONS_NOTE_PREFIX,
     write::{
-        AppliedConditions, Apply, Body, CONDITIONS, Facts, Intent, Live, Outcome, Purpose, Request, Seen,
-        Snapshot, Step, Verb, is_failed_guard, manager_owns, send_conditionally,
+        AppliedConditions, Apply, Body, CONDITIONS, Facts, Intent, Live, Manifest, Outcome, Purpose, Request,
+        Seen, Snapshot, Step, Verb, is_failed_guard, manager_owns, send_conditionally,
     },
 };
 
@@ -31,6 +38,8 @@ pub(crate) struct ApplyStatus {
     is_mend: bool,
     /// What the request under way leaves, if it lands.
     applied: Option<AppliedConditions>,
+    /// A dry run does not show an earlier one, so each note is sent once.
+    sent_notes: Vec<String>,
 }
 
 impl ApplyStatus {
@@ -42,6 +51,7 @@ impl ApplyStatus {
             is_patched: false,
             is_mend: false,
             applied: None,
+            sent_notes: Vec::new(),
         }
     }
 
@@ -49,7 +59,8 @@ impl ApplyStatus {
     fn declared_conditions(&self, facts: &Facts) -> Result<Option<Vec<Value>>, Error> {
         let request = &self.apply.request;
         let Body::Object(manifest) = &self.whole else { return Ok(None) };
-        let has_conditions = manifest.mentions(r#""conditions":"#) || remembered(facts).is_some();
+        let has_conditions =
+            manifest.mentions(r#""conditions":"#) || remembered(facts).is_some() || self.may_have_note(facts);
         if !has_conditions || request.options.no_force || request.callers_version().is_some() {
             return Ok(None);
         }
@@ -59,6 +70,40 @@ impl ApplyStatus {
             Value::Array(list) if list.iter().all(|it| it["type"].is_string()) => Some(list.clone()),
             _ => None,
         })
+    }
+
+    /// A new version of the reconciler may have no conditions at all.
+    fn may_have_note(&self, facts: &Facts) -> bool {
+        let object =
+            if let Seen::Present(live) = &facts.object { Some(&***live) } else { self.known.as_ref() };
+        facts.memo.is_none() && object.is_some_and(|object| object.mentions(CONDITIONS_NOTE_PREFIX))
+    }
+
+    /// Those of this applier and its predecessors.
+    fn notes(&self, live: &Live) -> Result<Vec<String>, Error> {
+        let predecessors = self.apply.inheritance.predecessors.iter().map(String::as_str);
+        Ok(notes_on(live.metadata()?, predecessors.chain([&*self.apply.request.manager])))
+    }
+
+    /// The first of `notes` that is neither among `others` nor sent yet, as an apply of `content`.
+    fn write_note(
+        &self,
+        notes: &[String],
+        others: &[String],
+        content: &Value,
+    ) -> Result<Option<Request>, Error> {
+        let apply = &self.apply.request;
+        let is_due = |note: &&String| !others.contains(note) && !self.sent_notes.contains(note);
+        let Some(note) = notes.iter().find(is_due).filter(|_| !apply.options.dry_run) else {
+            return Ok(None);
+        };
+        let body = Manifest::from_value(&apply.target, content)?.into();
+        Ok(Some(Request {
+            body,
+            purpose: Purpose::Bookkeeping,
+            manager: note.as_str().into(),
+            ..apply.clone()
+        }))
     }
 
     /// Whether the list is known to have a key, or to be all this controller's.
@@ -126,10 +171,20 @@ impl Intent for ApplyStatus {
         if is_shared && !live.is_from_server() && !earlier.is_some_and(|earlier| earlier.is_shared) {
             return Ok(Step::Fetch);
         }
-        let types = declared.iter().filter_map(|it| it["type"].as_str()).map(Into::into).collect();
+        let types: Vec<_> = declared.iter().filter_map(|it| it["type"].as_str()).map(Into::into).collect();
+        let notes = self.notes(&live)?;
+        let wanted_notes =
+            if is_shared { notes_for(&self.apply.request.manager, &types) } else { Vec::new() };
         self.applied = Some(AppliedConditions { types, is_shared });
+        // A type is noted before it is added and until it has been removed, so a crash leaves none unaccounted for.
+        if let Some(note) = self.write_note(&wanted_notes, &notes, &json!({"status": {}}))? {
+            return send_conditionally(note, facts);
+        }
         if is_shared && !self.is_patched {
-            let operations = operations(stored, &declared, earlier.map_or(&[], |earlier| &earlier.types));
+            let was_ours = |type_: &str| {
+                is_noted(type_, &notes) || earlier.is_some_and(|it| it.types.iter().any(|own| own == type_))
+            };
+            let operations = operations(stored, &declared, was_ours);
             if !operations.is_empty() {
                 self.is_mend = self.apply.is_repeat(facts);
                 if self.is_mend && !facts.may_mend(&live.target.address(), FIELD) {
@@ -137,6 +192,9 @@ impl Intent for ApplyStatus {
                 }
                 return send_conditionally(self.patch(operations), facts);
             }
+        }
+        if let Some(removal) = self.write_note(&notes, &wanted_notes, &json!({}))? {
+            return send_conditionally(removal, facts);
         }
         self.apply.request.body = if is_shared { self.without_conditions()? } else { self.whole.clone() };
         let step = self.apply.decide(facts)?;
@@ -152,6 +210,10 @@ impl Intent for ApplyStatus {
         request: &Request,
         answer: Result<Snapshot, Error>,
     ) -> Result<Option<Outcome>, Error> {
+        if request.manager.starts_with(CONDITIONS_NOTE_PREFIX) {
+            self.sent_notes.push(request.manager.to_string());
+            return answer.map(|_| None);
+        }
         if request.purpose != Purpose::Call {
             let outcome = self.apply.answered(facts, request, answer)?;
             return Ok(outcome.inspect(|_| self.remember(facts)));
@@ -179,14 +241,14 @@ fn remembered(facts: &Facts) -> Option<&AppliedConditions> {
     facts.memo.as_ref()?.conditions.as_deref()
 }
 
-/// Sets the `declared` conditions, and removes those of the `earlier` types that are not among them.
-fn operations(stored: &[Value], declared: &[Value], earlier: &[String]) -> Vec<Value> {
+/// Sets the `declared` conditions, and removes any other whose type `was_ours`.
+fn operations(stored: &[Value], declared: &[Value], was_ours: impl Fn(&str) -> bool) -> Vec<Value> {
     let mut operations = Vec::new();
     for (index, old) in stored.iter().enumerate().rev() {
         let new = declared.iter().find(|new| new["type"] == old["type"]).map(without_nulls);
         match new {
             Some(new) if new != *old => operations.extend(patch::replace_entry(index, old, &new)),
-            None if earlier.iter().any(|type_| old["type"] == *type_) => {
+            None if old["type"].as_str().is_some_and(&was_ours) => {
                 operations.extend(patch::remove_entry(index, old));
             }
             _ => {}

@@ -8,6 +8,7 @@ use super::{
     parts,
     protobuf::fields::{Fields, Value},
 };
+use crate::children::marks::CONDITIONS_NOTE_PREFIX;
 
 /// Which entry of an object is wanted.
 #[derive(PartialEq)]
@@ -50,6 +51,11 @@ fn protobuf_tree_of<'a>(object: &'a [u8], wanted: &EntryName<'_>) -> Option<&'a 
     }
 }
 
+/// A note of conditions has no fixed name that a controller could ask for.
+fn is_kept(manager: &str, managers: &BTreeSet<String>) -> bool {
+    managers.contains(manager) || manager.starts_with(CONDITIONS_NOTE_PREFIX)
+}
+
 /// `member` is the whole JSON member, with any comma. The result is empty if no entry is left.
 pub(super) fn retain_json(member: &[u8], managers: &BTreeSet<String>) -> Result<Vec<u8>, Malformed> {
     let (Some(open), Some(close)) = (memchr::memchr(b'[', member), memchr::memrchr(b']', member)) else {
@@ -61,7 +67,7 @@ pub(super) fn retain_json(member: &[u8], managers: &BTreeSet<String>) -> Result<
         entries.eat(b',');
         let entry = entries.value()?;
         if let Some(mut manager) = Members::new(entry)?.seek(br#""manager""#)?
-            && managers.contains(&*json::text(manager.value()?))
+            && is_kept(&json::text(manager.value()?), managers)
         {
             kept.extend_from_slice(if kept.is_empty() { &member[..=open] } else { b"," });
             kept.extend_from_slice(entry);
@@ -81,7 +87,7 @@ pub(super) fn retain_protobuf(entries: &[u8], managers: &BTreeSet<String>) -> Re
         let from = fields.rest();
         let Some((_, Value::Bytes(entry))) = fields.read()? else { return Ok(kept) };
         let manager = Fields::new(entry).find(1)?.and_then(|name| str::from_utf8(name).ok());
-        if manager.is_some_and(|manager| managers.contains(manager)) {
+        if manager.is_some_and(|manager| is_kept(manager, managers)) {
             kept.extend_from_slice(&from[..from.len() - fields.rest().len()]);
         }
     }

@@ -22,6 +22,7 @@ use super::{
 };
 use crate::{
     Error,
+    children::marks::CONDITIONS_NOTE_PREFIX,
     wire::{
         field_tree,
         managed_fields::{self, EntryName},
@@ -77,7 +78,7 @@ pub(super) fn find_difference(
     let entries = object.managed_fields()?;
     let tree = own_tree(&entries, applier, object);
     let mut comparison = Comparison {
-        others: entries.iter().filter(|entry| !is_entry_of(applier, entry)).collect(),
+        others: entries.iter().filter(|entry| !is_entry_of(applier, entry) && !is_note(entry)).collect(),
         has_all_entries: object.is_from_server(),
         // The hash of a declaration says nothing of its status.
         compares_values: compares_values || tree.get("f:status").is_some(),
@@ -244,6 +245,11 @@ impl<'a> Comparison<'a> {
         let latest = self.holders().map(|(entry, _)| entry).max_by_key(|entry| entry.time.as_ref());
         Difference { field, how, rival: latest.and_then(|entry| entry.manager.clone()) }
     }
+}
+
+/// Its empty status would read as all of the status.
+fn is_note(entry: &ManagedFieldsEntry) -> bool {
+    entry.manager.as_ref().is_some_and(|manager| manager.starts_with(CONDITIONS_NOTE_PREFIX))
 }
 
 fn is_empty(value: &Value) -> bool {

@@ -157,6 +157,11 @@ impl Snapshot {
         self.decoder.decode_part(encoding, &bytes).map_err(|why| self.undecodable(&why))
     }
 
+    /// Whether this text may be somewhere in the object. It takes no parsing.
+    pub(crate) fn mentions(&self, text: &str) -> bool {
+        self.bytes().is_ok_and(|(_, bytes)| memchr::memmem::find(&bytes, text.as_bytes()).is_some())
+    }
+
     fn stripped(&self) -> Result<(Encoding, Cow<'_, [u8]>), Error> {
         let (encoding, bytes) = self.bytes()?;
         let header =

@@ -164,6 +164,49 @@ async fn an_applied_status_replaces_only_its_own_conditions_in_a_list_with_no_ke
 }
 
 #[tokio::test]
+async fn a_type_that_a_later_process_drops_leaves_a_shared_list_and_so_does_its_note() {
+    let world = World::new().await;
+    world.widget("w").await;
+    prepend(&world, "Audited").await;
+    let operator = |world: &World, name| {
+        let mut manager = world.manager();
+        let widgets = manager.controller(name, Watch::<Widget>::all());
+        let predecessor = (name != "widgets").then_some(Predecessor::Controller("widgets"));
+        let runs = Runs::of(widgets.succeeds(predecessor));
+        (manager, runs)
+    };
+    let lives: [(_, &[&str], _); 4] = [
+        ("widgets", &["Built", "Slow", "Old"], 3),
+        ("widgets", &["Built", "Slow", "Old"], 0),
+        ("widgets", &["Built", "Slow"], 4),
+        ("renamed", &["Built"], 5),
+    ];
+    for (name, types, most_writes) in lives {
+        let (manager, mut runs) = operator(&world, name);
+        let _operator = world.run(manager);
+        apply_conditions(&runs.next().await, types, "First").await;
+        let ours = types.iter().map(|type_| format!("{type_}=True:First"));
+        let expected: Vec<_> = ["Audited=True:Theirs".into()].into_iter().chain(ours).collect();
+        assert_eq!((conditions(&world).await, notes(&world).await), (expected, 1));
+        let writes = world.take_writes();
+        assert!(writes.len() <= most_writes, "{name} with {types:?}");
+        assert!(name == "renamed" || writes.iter().all(|write| write.path().ends_with("/status")));
+    }
+
+    let (manager, mut runs) = operator(&world, "renamed");
+    let _operator = world.run(manager);
+    let run = runs.next().await;
+    run.apply_status(&*run.object, json!({"size": 1})).await.unwrap();
+    assert_eq!((conditions(&world).await, notes(&world).await), (vec!["Audited=True:Theirs".into()], 0));
+    assert_eq!(world.get::<Widget>("w").await.unwrap().status.unwrap().size, 1);
+}
+
+async fn notes(world: &World) -> usize {
+    let entries = world.get::<Widget>("w").await.unwrap().metadata.managed_fields.unwrap();
+    entries.iter().filter(|it| it.manager.as_ref().unwrap().starts_with("kubeloop-conditions-")).count()
+}
+
+#[tokio::test]
 async fn the_conditions_that_a_predecessors_update_carried_along_stay() {
     let world = World::new().await;
     world.widget("w").await;
