@@ -8,8 +8,13 @@ use kube::api::ObjectMeta;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{digest::hash_value, hash::quick_hash, target::Target};
-use crate::{Error, resource::Kind, wire::parts};
+use super::{digest::hash_value, hash::quick_hash, holder::remove_copied_labels, target::Target};
+use crate::{
+    Error,
+    children::marks::{HOLDER_PREFIX, is_holder_label},
+    resource::Kind,
+    wire::parts,
+};
 
 /// Enough for most objects, so that the buffer is allocated once.
 const USUAL_SIZE: usize = 1024;
@@ -46,11 +51,19 @@ impl Manifest {
         metadata.namespace = None;
         // The server refuses an apply that has them.
         metadata.managed_fields = None;
+        if let Some(labels) = &mut metadata.labels {
+            labels.retain(|name, _| !is_holder_label(name));
+        }
         let uid = metadata.uid.take();
         let version = metadata.resource_version.take().filter(|version| !version.is_empty());
         let mut manifest = Self { metadata: Arc::new(metadata), uid, version, content: content.into() };
         if target.kind.is_secret() && members.iter().any(|(name, _)| name == "stringData") {
             manifest.fold_string_data()?;
+        }
+        if manifest.mentions(HOLDER_PREFIX) {
+            let mut content = manifest.content()?;
+            content.values_mut().for_each(remove_copied_labels);
+            manifest.set_content(&content);
         }
         Ok(manifest)
     }
@@ -83,9 +96,7 @@ impl Manifest {
     pub(crate) fn set_content(&mut self, content: &Map<String, Value>) {
         let mut members = Vec::new();
         for (name, value) in content.iter().filter(|(name, _)| is_content(name)) {
-            members.push(b',');
-            push_json(&mut members, name);
-            members.push(b':');
+            push_name(&mut members, name);
             push_json(&mut members, value);
         }
         self.content = members.into();
@@ -193,12 +204,16 @@ pub(crate) fn is_content(member: &str) -> bool {
     !matches!(member, "apiVersion" | "kind" | "metadata")
 }
 
-/// With a comma before it.
 fn push_member(out: &mut Vec<u8>, name: &str, value: &[u8]) {
+    push_name(out, name);
+    out.extend_from_slice(value);
+}
+
+/// With a comma before it, and a colon after.
+fn push_name(out: &mut Vec<u8>, name: &str) {
     out.push(b',');
     push_json(out, name);
     out.push(b':');
-    out.extend_from_slice(value);
 }
 
 /// For strings, metadata and JSON values, none of which can fail to serialise.

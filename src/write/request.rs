@@ -7,7 +7,10 @@ use kube::api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{applier::Applier, manifest::Manifest, options::WriteOptions, target::Target};
+use super::{
+    applier::Applier, holder::remove_copied_labels_from_patch, manifest::Manifest, options::WriteOptions,
+    target::Target,
+};
 use crate::{
     Error,
     api::HttpRequest,
@@ -123,10 +126,11 @@ impl Request {
     pub(crate) fn of_patch<P: Serialize>(target: &Target, patch: &Patch<P>) -> Result<(Verb, Body), Error> {
         // The `Json` variant exists only under a feature of kube's, so kube serializes it.
         let request = kube::core::Request::new("").patch("any", &PatchParams::default(), patch);
-        let body: Value = request
+        let mut body: Value = request
             .ok()
             .and_then(|request| serde_json::from_slice(request.body()).ok())
             .ok_or_else(|| Error::usage("the patch does not serialize as JSON"))?;
+        remove_copied_labels_from_patch(&mut body);
         let verb = match patch {
             Patch::Apply(_) => Verb::Apply,
             Patch::Merge(_) => Verb::MergePatch,

@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::{ConfigMap, Pod};
+use k8s_openapi::api::{
+    apps::v1::Deployment,
+    core::v1::{ConfigMap, Pod},
+};
 use kube::{
     Api, ResourceExt,
     api::{Patch, PatchParams},
@@ -201,7 +204,8 @@ async fn two_instances_that_both_select_it_come_to_rest_and_the_one_that_keeps_i
     }
     both_idle(&mut first, &mut second).await;
     let stored = world.take_writes().into_iter().filter(|write| write.status() == Some(200)).count();
-    assert!(stored <= 2 * 7, "{stored} writes");
+    // Each has three free claims, and its next five take a minute.
+    assert!(stored <= 2 * (1 + 2 * 8), "{stored} writes");
 
     world.merge::<Widget>("a", labelled(&json!({"b": null}))).await;
     world.merge::<Widget>("b", labelled(&json!({"a": null}))).await;
@@ -215,6 +219,54 @@ async fn two_instances_that_both_select_it_come_to_rest_and_the_one_that_keeps_i
     }
     both_idle(&mut first, &mut second).await;
     assert_eq!(journals.map(|journal| journal.entries()), [["cleaned a"], ["cleaned b"]]);
+}
+
+#[tokio::test]
+async fn it_is_claimed_back_from_an_instance_that_had_the_last_word_and_was_retired() {
+    let (world, journal) = (World::new().await, Journal::default());
+    world.create::<Widget>("w", team("a")).await;
+    let mut operator = world.run(selecting(&world, "team=a", &journal));
+    for _ in 0..4 {
+        operator.idle().await;
+        world.merge::<Widget>("w", labelled(&json!({HOLDER: "retired"}))).await;
+    }
+    let is_held = async || world.get::<Widget>("w").await.unwrap().labels()[HOLDER] != "retired";
+    eventually("the claim", is_held).await;
+    world.merge::<Widget>("w", team("none")).await;
+    world.delete::<Widget>("w").await;
+    world.until_gone::<Widget>("w").await;
+    assert_eq!(journal.count("cleaned w"), 1);
+}
+
+#[tokio::test]
+async fn no_write_copies_the_labels_into_another_object_and_a_replace_keeps_them() {
+    let world = World::new().await;
+    world.create::<Widget>("w", team("a")).await;
+    world.run(selecting(&world, "team=a", &Journal::default())).idle().await;
+    let mut manager = world.manager();
+    let mut runs = Runs::of(manager.controller("copier", Watch::<Widget>::all()));
+    let _operator = world.run(manager);
+    let run = runs.next().await;
+    let widget = run.fetch::<Widget>("w").await.unwrap().unwrap();
+    let labels = widget.labels();
+    assert!(labels.contains_key(HOLDER));
+
+    let template = json!({"metadata": {"labels": labels}, "spec": pod_spec("app")});
+    let spec = json!({"selector": {"matchLabels": labels}, "template": template});
+    let copy =
+        |name| object::<Deployment>(json!({"metadata": {"name": name, "labels": labels}, "spec": spec}));
+    run.apply_owned(copy("owned")).await.unwrap();
+    run.apply(&copy("applied")).await.unwrap();
+    run.create(&copy("created")).await.unwrap();
+    run.patch::<Deployment>("created", &Patch::Merge(json!({"spec": spec}))).await.unwrap();
+    let steps = serde_json::from_value(json!([{"op": "add", "path": "/spec/template", "value": template}]));
+    run.patch::<Deployment>("created", &Patch::Json::<()>(steps.unwrap())).await.unwrap();
+    for stored in world.all::<Deployment>().await {
+        let template = stored.spec.template.metadata.as_ref().unwrap();
+        let copied = json!([stored.labels(), stored.spec.selector.match_labels, template.labels]);
+        assert_eq!(copied, json!([{"team": "a"}, {"team": "a"}, {"team": "a"}]), "{}", stored.name_any());
+    }
+    assert_eq!(run.replace(&widget).await.unwrap().labels(), labels);
 }
 
 #[tokio::test]

@@ -43,6 +43,10 @@ impl Context {
                     "replacing an object with its metadata alone would erase the rest: use `patch`",
                 ));
             }
+            if let Body::Object(manifest) = &mut request.body {
+                // Any holder labels are the object's own, and no copies.
+                manifest.metadata_mut().labels.clone_from(&object.meta().labels);
+            }
             self.keep_finalizers(&mut request);
             self.write::<T>(request).await?.decode()
         })
