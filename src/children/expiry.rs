@@ -13,7 +13,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use super::{
     claim::{Claim, Parent},
     link::Tie,
-    marks::applied_annotation,
+    marks::{APPLIED_PREFIX, applied_annotation},
 };
 use crate::{
     Error,
@@ -29,7 +29,7 @@ const TTL_ANNOTATION: &str = "kubeloop.dev/ttl-seconds-after-finished";
 /// On the owner, followed by a hash of the Job's address: a [`Note`].
 pub(crate) const FINISHED_PREFIX: &str = "kubeloop.dev/finished-";
 
-/// Annotations may have 256 KiB in all. Past this many notes on one owner, the oldest goes.
+/// Annotations may have 256 KiB in all. With this many notes on its owner, a Job stays until one of them can go.
 const NOTES: usize = 1000;
 
 /// Stored as its fields with a space between them.
@@ -54,12 +54,8 @@ impl<'a> Note<'a> {
     }
 }
 
-pub(crate) fn is_job(target: &Target) -> bool {
-    target.kind.resource.is("batch", "jobs")
-}
-
 pub(super) fn withhold_ttl(target: &Target, manifest: &mut Manifest) -> Result<(), Error> {
-    if !is_job(target) || !manifest.mentions(TTL_FIELD) {
+    if !target.kind.is_job() || !manifest.mentions(TTL_FIELD) {
         return Ok(());
     }
     let mut content = manifest.content()?;
@@ -106,17 +102,24 @@ pub(crate) struct Expiry {
 }
 
 impl Expiry {
+    /// `named` is all that the run has named, once it has ended well. The note of any other Job may make room.
     pub(crate) fn of(
         job: &Snapshot,
         parent: &Parent,
         owner: &Owner,
         manager: &str,
+        named: Option<&[Address]>,
         now: Timestamp,
     ) -> Result<Self, Error> {
         let metadata = job.metadata()?;
         let address = job.target.address();
         let ttl = metadata.annotation(TTL_ANNOTATION).and_then(|seconds| seconds.parse::<u64>().ok());
-        let Some((ttl, declaration)) = ttl.zip(declaration_of(&metadata.annotations, manager)) else {
+        // A call may have named another field manager.
+        let declaration = declaration_of(&metadata.annotations, manager).or_else(|| {
+            let mut annotations = metadata.annotations.iter();
+            annotations.find(|(name, _)| name.starts_with(APPLIED_PREFIX))?.1.split(' ').next()
+        });
+        let Some((ttl, declaration)) = ttl.zip(declaration) else {
             return Ok(Self::default());
         };
         if owner.life != Life::Alive || parent.claim(&address, &metadata) != Claim::Ours {
@@ -130,17 +133,21 @@ impl Expiry {
         else {
             return Ok(Self::default());
         };
-        let for_owner = find_note(owner, &address, &metadata.annotations, manager).is_none().then(|| {
-            let mut notes = Map::new();
-            let age = |(_, text): &(&String, &String)| Note::parse(text).map(|note| note.time.to_owned());
-            let oldest =
-                owner.finished_jobs.iter().min_by_key(age).filter(|_| owner.finished_jobs.len() >= NOTES);
-            notes.extend(oldest.map(|(name, _)| (name.clone(), Value::Null)));
-            let note = format!("{now:.0} {condition} {declaration} {}", parent.controller.name);
-            notes.insert(note_name(&address), note.into());
-            json!({"metadata": {"annotations": notes}})
-        });
-        Ok(Self { for_owner, for_job: (spec[TTL_FIELD] != ttl).then(|| json!({"spec": {TTL_FIELD: ttl}})) })
+        let for_job = (spec[TTL_FIELD] != ttl).then(|| json!({"spec": {TTL_FIELD: ttl}}));
+        let name = note_name(&address);
+        let earlier = owner.finished_jobs.get(&name);
+        if earlier.and_then(|text| Note::parse(text)).is_some_and(|note| note.declaration == declaration) {
+            return Ok(Self { for_owner: None, for_job });
+        }
+        let mut notes = Map::new();
+        if earlier.is_none() && owner.finished_jobs.len() >= NOTES {
+            let surplus = named.map(|named| surplus_notes(parent, owner, named.iter())).unwrap_or_default();
+            let oldest = surplus.iter().min_by_key(|(_, text)| Note::parse(text).map(|note| note.time));
+            let Some((oldest, _)) = oldest else { return Ok(Self::default()) };
+            notes.insert(oldest.clone(), Value::Null);
+        }
+        notes.insert(name, format!("{now:.0} {condition} {declaration} {}", parent.controller.name).into());
+        Ok(Self { for_owner: Some(json!({"metadata": {"annotations": notes}})), for_job })
     }
 }
 
@@ -157,14 +164,23 @@ pub(crate) fn prune_notes<'a>(
     owner: &Owner,
     named: impl Iterator<Item = &'a Address>,
 ) -> Option<Value> {
+    let removals: Map<_, _> =
+        surplus_notes(parent, owner, named).into_keys().map(|name| (name, Value::Null)).collect();
+    (!removals.is_empty()).then(|| json!({"metadata": {"annotations": removals}}))
+}
+
+fn surplus_notes<'a>(
+    parent: &Parent,
+    owner: &Owner,
+    named: impl Iterator<Item = &'a Address>,
+) -> BTreeMap<String, String> {
     let mut surplus = owner.finished_jobs.clone();
     surplus
         .retain(|_, text| Note::parse(text).is_some_and(|note| parent.controller.is_called(note.controller)));
     for address in named.filter(|address| address.resource.is("batch", "jobs")) {
         surplus.remove(&note_name(address));
     }
-    let removals: Map<_, _> = surplus.into_keys().map(|name| (name, Value::Null)).collect();
-    (!removals.is_empty()).then(|| json!({"metadata": {"annotations": removals}}))
+    surplus
 }
 
 fn find_note<'a>(

@@ -14,7 +14,7 @@ pub(crate) const OWNER_ANNOTATION: &str = "kubeloop.dev/owner";
 pub(crate) const OWNER_LABEL: &str = "kubeloop.dev/owner-uid";
 
 /// Followed by a hash of a field manager's name, it tells what that manager last declared.
-const APPLIED_PREFIX: &str = "kubeloop.dev/applied-";
+pub(super) const APPLIED_PREFIX: &str = "kubeloop.dev/applied-";
 
 /// Followed by a hash of a finalizer, it is a label on an object with that finalizer. Its value is a [`holder_name`].
 pub(crate) const HOLDER_PREFIX: &str = "kubeloop.dev/holder-";

@@ -115,7 +115,7 @@ fn add_controller(rights: &mut Rights, registration: &Registration) {
         rights.add_kind(&owners, primary, "/status", &["patch"]);
     }
     // An owner keeps the record of its Jobs that have finished and expired.
-    let owns_jobs = options.owned.iter().any(|kind| kind.resource.is("batch", "jobs"));
+    let owns_jobs = options.owned.iter().any(|kind| kind.is_job());
     // Only a patch of the object itself takes over a predecessor's finalizer, or its fields in the status.
     let succeeds =
         !controller.identity.former_managers.is_empty() || !controller.identity.former_finalizers.is_empty();

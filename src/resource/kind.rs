@@ -94,6 +94,10 @@ impl Kind {
         self.resource.is("", "secrets")
     }
 
+    pub(crate) fn is_job(&self) -> bool {
+        self.resource.is("batch", "jobs")
+    }
+
     /// Whether the API server itself defines it, and no CRD or other server.
     pub(crate) fn is_built_in(&self) -> bool {
         is_built_in(&self.group, &self.name)

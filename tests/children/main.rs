@@ -8,6 +8,7 @@ mod converging;
 mod create_once;
 mod declaring;
 mod defaults;
+mod jobs;
 mod losing;
 mod outside;
 mod proofs;

@@ -2,7 +2,6 @@
 
 use std::any::TypeId;
 
-use k8s_openapi::jiff::Timestamp;
 use kube::api::ObjectMeta;
 
 use super::{
@@ -11,14 +10,10 @@ use super::{
 };
 use crate::{
     Child, Error, ErrorKind, Key, Object,
-    children::{
-        ApplyChild, CreateChild, FindChild, Tie,
-        expiry::{Expiry, is_job},
-        marks::remove_marks,
-    },
+    children::{ApplyChild, CreateChild, FindChild, Tie, marks::remove_marks},
     controller::core::Read,
     error::{BoxError, describe},
-    write::{Apply, Body, Facts, Manifest, Outcome, Request, Snapshot, Target, Verb, quick_hash, serialize},
+    write::{Apply, Body, Facts, Manifest, Outcome, Snapshot, Target, Verb, quick_hash, serialize},
 };
 
 impl Context {
@@ -219,25 +214,10 @@ impl Context {
             named.ignores_readiness = self.options.ignore_readiness || self.options.dry_run;
             named.is_deleted = false;
         });
-        if is_job(&child.target) && !child.uid().is_empty() && !self.options.dry_run {
+        if child.target.kind.is_job() && !child.uid().is_empty() && !self.options.dry_run {
             Box::pin(self.let_expire(&child)).await?;
         }
         Ok(child)
-    }
-
-    async fn let_expire(&self, job: &Snapshot) -> Result<(), Error> {
-        let parent = &self.run.parent;
-        let expiry = Expiry::of(job, parent, &self.owner(), &self.applier().manager, Timestamp::now())?;
-        if let Some(patch) = expiry.for_owner {
-            self.perform(self.own_request(parent.target.clone(), Verb::MergePatch, Body::Patch(patch)))
-                .await?;
-        }
-        let Some(patch) = expiry.for_job else { return Ok(()) };
-        let request = self.own_request(job.target.clone(), Verb::MergePatch, Body::Patch(patch));
-        match self.perform(Request { uid: Some(job.uid().into()), ..request }).await {
-            Err(error) if !error.is_absent() => Err(error),
-            _ => Ok(()),
-        }
     }
 
     fn manifest_of_child<T: Object>(&self, target: &Target, mut child: T) -> Result<Manifest, Error> {

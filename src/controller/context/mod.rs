@@ -11,6 +11,7 @@ mod effect;
 mod finalizer;
 mod given;
 mod handle;
+mod jobs;
 mod look;
 mod other_shards;
 mod outside;

@@ -146,7 +146,7 @@ impl Context {
         Ok(children.into_values().collect())
     }
 
-    async fn children_in(
+    pub(super) async fn children_in(
         &self,
         source: &Source,
         ignores: &(dyn Fn(&Key) -> bool + Sync),

@@ -1,0 +1,85 @@
+//! A Job with a TTL expires, and does not run again for that.
+
+use std::sync::Arc;
+
+use k8s_openapi::api::batch::v1::Job;
+use kube::{ResourceExt, api::DeleteParams};
+use kubeloop::{Context, Watch};
+use serde_json::{Map, json};
+
+use crate::{
+    stage::{Builder, Stage},
+    support::{Widget, World, objects::job},
+};
+
+fn expiring(name: &str) -> Job {
+    let mut job = job(name, "migrate:1");
+    job.spec.as_mut().unwrap().ttl_seconds_after_finished = Some(3600);
+    job
+}
+
+fn owning_jobs(widgets: Builder<'_>) -> Builder<'_> {
+    widgets.owns(Watch::<Job>::all())
+}
+
+/// Gives the TTL that the Job has once the operator has seen it finish.
+async fn finish(stage: &mut Stage, name: &str) -> Option<i32> {
+    let time = "2020-01-01T00:00:00Z";
+    let conditions = ["SuccessCriteriaMet", "Complete"]
+        .map(|it| json!({"type": it, "status": "True", "lastTransitionTime": time}));
+    let status = json!({"startTime": time, "completionTime": time, "succeeded": 1, "conditions": conditions});
+    stage.set_status::<Job>(name, status).await;
+    stage.settle().await;
+    stage.world.get::<Job>(name).await.unwrap().spec.unwrap().ttl_seconds_after_finished
+}
+
+async fn expire(stage: &Stage, name: &str) {
+    stage.world.api::<Job>().delete(name, &DeleteParams::background()).await.unwrap();
+}
+
+#[tokio::test]
+async fn one_that_no_run_names_again_gets_its_ttl() {
+    let reconcile = async |widget: Arc<Widget>, cx: Context| {
+        if widget.spec.size == 0 {
+            cx.apply_owned(expiring("once")).await?;
+        }
+        Ok(())
+    };
+    let mut stage = Stage::start(World::new().await, owning_jobs, reconcile).await;
+    stage.resize(1).await;
+    assert_eq!(finish(&mut stage, "once").await, Some(3600));
+    assert_eq!(stage.rerun().await.len(), 0);
+
+    expire(&stage, "once").await;
+    assert_eq!(stage.resize(0).await.len(), 0);
+    stage.assert_no_errors();
+}
+
+#[tokio::test]
+async fn a_full_owner_makes_room_only_with_the_note_of_a_job_that_is_not_declared() {
+    let reconcile = async |_, cx: Context| {
+        for name in ["first", "second", "third"] {
+            cx.apply_owned(expiring(name)).await?;
+        }
+        Ok(())
+    };
+    let mut stage = Stage::start(World::new().await, owning_jobs, reconcile).await;
+    assert_eq!(finish(&mut stage, "first").await, Some(3600));
+    expire(&stage, "first").await;
+    let note = |number| {
+        let controller = if number == 0 { "widgets" } else { "a-colleague" };
+        (
+            format!("kubeloop.dev/finished-{number}"),
+            json!(format!("2099-01-01T00:00:00Z Complete 0 {controller}")),
+        )
+    };
+    let notes: Map<_, _> = (0..999).map(note).collect();
+    stage.world.merge::<Widget>("w", json!({"metadata": {"annotations": notes}})).await;
+
+    assert_eq!((finish(&mut stage, "second").await, finish(&mut stage, "third").await), (Some(3600), None));
+    let owner = stage.world.get::<Widget>("w").await.unwrap();
+    assert!(
+        owner.annotations().len() == 1000 && !owner.annotations().contains_key("kubeloop.dev/finished-0")
+    );
+    assert_eq!(stage.world.names::<Job>().await, ["second", "third"]);
+}
