@@ -5,9 +5,7 @@ use std::ops::ControlFlow;
 use super::claim::Parent;
 use crate::{
     Error,
-    write::{
-        CONFLICTS_BEFORE_TRUST, Facts, Intent, Outcome, Request, Snapshot, Step, set_default_propagation,
-    },
+    write::{Facts, Intent, Outcome, Request, Snapshot, Step, set_default_propagation},
 };
 
 pub(crate) struct PruneChild {
@@ -27,8 +25,8 @@ impl Intent for PruneChild {
         }
         let mut request = self.request.clone();
         set_default_propagation(&mut request, &live.metadata()?.finalizers);
-        // The condition on the version keeps a child that was orphaned or spared a moment ago.
-        request.version = (facts.conflicts < CONFLICTS_BEFORE_TRUST).then(|| live.version().into());
+        // The child may be orphaned or spared at any moment, so one that never rests is not deleted on trust.
+        request.version = Some(live.version().into());
         Ok(Step::send(request))
     }
 
@@ -39,8 +37,7 @@ impl Intent for PruneChild {
         answer: Result<Snapshot, Error>,
     ) -> Result<Option<Outcome>, Error> {
         match answer {
-            // It has gone, and another object may have its name.
-            Err(error) if error.is_absent() || error.is_conflict() => Ok(Some(Outcome::Nothing)),
+            Err(error) if error.is_absent() => Ok(Some(Outcome::Nothing)),
             answer => answer.map(|reply| Some(Outcome::Written(reply))),
         }
     }

@@ -4,6 +4,7 @@
 //! it, which the list's owner in `managedFields` shows. Once somebody else has written to it, the controller's own
 //! entries are patched one by one, and the apply leaves the list out.
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
 use serde_json::{Map, Value, json};
 
 use super::{
@@ -109,9 +110,7 @@ impl ApplyStatus {
     /// Whether the list is known to have a key, or to be all this controller's.
     fn is_safe_to_apply(&self, object: &Snapshot) -> Result<bool, Error> {
         let mut entries = object.managed_fields()?;
-        let is_keyed = entries.iter().filter_map(|entry| entry.fields_v1.as_ref()).any(|fields| {
-            fields.0[CONDITIONS[0]][CONDITIONS[1]].as_object().is_some_and(|items| !items.is_empty())
-        });
+        let is_keyed = is_keyed(&entries);
         let own = &*self.apply.request.manager;
         let is_ours = |manager: &str| {
             manager == own || self.apply.inheritance.predecessors.iter().any(|it| it == manager)
@@ -197,9 +196,16 @@ impl Intent for ApplyStatus {
             return send_conditionally(removal, facts);
         }
         self.apply.request.body = if is_shared { self.without_conditions()? } else { self.whole.clone() };
-        let step = self.apply.decide(facts)?;
-        if matches!(step, Step::Done(_)) {
-            self.remember(facts);
+        let mut step = self.apply.decide(facts)?;
+        match &mut step {
+            Step::Done(_) => self.remember(facts),
+            // However many conflicts it has met: with no condition, it would erase an entry that came meanwhile.
+            Step::Send(apply)
+                if apply.version.is_none() && !is_shared && !is_keyed(&live.managed_fields()?) =>
+            {
+                apply.version = Some(live.version().into());
+            }
+            _ => {}
         }
         Ok(step)
     }
@@ -235,6 +241,12 @@ impl Intent for ApplyStatus {
         }
         Ok(None)
     }
+}
+
+fn is_keyed(entries: &[ManagedFieldsEntry]) -> bool {
+    entries.iter().filter_map(|entry| entry.fields_v1.as_ref()).any(|fields| {
+        fields.0[CONDITIONS[0]][CONDITIONS[1]].as_object().is_some_and(|items| !items.is_empty())
+    })
 }
 
 fn remembered(facts: &Facts) -> Option<&AppliedConditions> {

@@ -14,7 +14,7 @@ use kube::{
     client::Body,
 };
 use kubeloop::{Cleanup, Watch};
-use kubeloop_testkit::Operator;
+use kubeloop_testkit::{Operator, eventually};
 use serde_json::{Value, json};
 
 use crate::{
@@ -92,6 +92,10 @@ impl<K: Namespaced> Meddler<K> {
 
 async fn first_run(world: &World, client: Client) -> (Operator, Run) {
     world.widget("w").await;
+    first_run_of_existing(world, client).await
+}
+
+async fn first_run_of_existing(world: &World, client: Client) -> (Operator, Run) {
     let mut manager = world.manager();
     let controller = manager.controller("busy", Watch::<Widget>::all());
     let mut runs = Runs::of(controller.owns(Watch::<ConfigMap>::all()).owns(Watch::<Service>::all()));
@@ -142,6 +146,28 @@ async fn a_busy_child_is_applied() {
         let child = run.apply_owned(config_map("w", contents)).await.unwrap();
         assert_eq!((value(&child), owner_uids(&child)), (contents, vec![run.object.uid().unwrap()]));
     }
+}
+
+#[tokio::test]
+async fn a_write_that_could_lose_something_fails_rather_than_go_unguarded() {
+    let (world, _operator, run) = busy_widget(Swap::Never).await;
+    let time = "2020-01-01T00:00:00Z";
+    let built = json!({"type": "Built", "status": "True", "reason": "Done", "message": "", "lastTransitionTime": time});
+    let refusal = run.apply_status(&*run.object, json!({"conditions": [built]})).await.unwrap_err();
+    assert!(refusal.is_conflict() && world.get::<Widget>("w").await.unwrap().status.is_none(), "{refusal}");
+
+    let world = World::new().await;
+    let (operator, run) =
+        first_run(&world, Meddler::<ConfigMap>::client(&world, Swap::Never, json!({}))).await;
+    run.apply_owned(config_map("w", "first")).await.unwrap();
+    drop((run, operator));
+    let (operator, run) =
+        first_run_of_existing(&world, Meddler::<ConfigMap>::client(&world, Swap::Never, json!({}))).await;
+    run.prune();
+    drop(run);
+    eventually("the failure", async || operator.monitor().report().to_string().contains("cannot delete"))
+        .await;
+    assert!(world.get::<ConfigMap>("w").await.is_some());
 }
 
 #[tokio::test]

@@ -114,8 +114,8 @@ impl Context {
     }
 
     /// Applies `status` as this controller's part of the object's status: fields that it set before
-    /// and now leaves out are removed. It never lands on a later object of the same name. Like
-    /// [`apply`](Self::apply), it is not sent if it would change nothing.
+    /// and now leaves out are removed. If another object has taken the name, the error is
+    /// [`Replaced`](crate::ErrorKind::Replaced). Like [`apply`](Self::apply), it is not sent if it would change nothing.
     ///
     /// Other writers' `conditions` stay, also in a list that the schema does not key.
     pub fn apply_status<T: Object>(
