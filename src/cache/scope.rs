@@ -57,7 +57,7 @@ impl Scope {
         }
     }
 
-    fn field_requirements(&self) -> impl Iterator<Item = &str> {
+    pub(crate) fn field_requirements(&self) -> impl Iterator<Item = &str> {
         let mut is_escaped = false;
         let is_separator = move |letter| {
             let was_escaped = is_escaped;

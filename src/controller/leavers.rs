@@ -18,6 +18,7 @@ use crate::{
     Cached, Caches, Key, Object, Predicate, Watch,
     cache::Scope,
     children::marks::{holder_label, holder_name},
+    resource::Selector,
     store::{Identified, Identity},
     write::Holder,
 };
@@ -25,13 +26,16 @@ use crate::{
 /// The controller with this primary `scope`, as the holder of `finalizers`.
 pub(super) fn holder_of(finalizers: Vec<String>, scope: &Scope) -> Holder {
     let labels = scope.local.as_ref().map_or(&scope.labels, |local| &local.text);
+    let labels = Selector::parse(labels).map_or_else(|_| labels.clone(), |selector| selector.canonical());
+    let mut fields: Vec<_> = scope.field_requirements().map(|text| text.trim().replace("==", "=")).collect();
+    fields.sort_unstable();
     let with_label = |finalizer: String| {
         let label = holder_label(&finalizer);
         (finalizer, label)
     };
     Holder {
         labels: finalizers.into_iter().map(with_label).collect(),
-        name: scope.can_be_left().then(|| holder_name(labels, &scope.fields)),
+        name: scope.can_be_left().then(|| holder_name(&labels, &fields.join(" "))),
     }
 }
 

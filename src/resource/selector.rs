@@ -56,6 +56,20 @@ impl Selector {
         Self::parse(text)?.0.into_iter().map(convert).collect()
     }
 
+    /// The same text for the same requirements, however they were written. A holder's name is a hash of it.
+    pub(crate) fn canonical(&self) -> String {
+        let list = |values: &[String]| sorted(values.to_vec()).join(",");
+        let write = |(name, test): &(String, Test)| match test {
+            Test::OneOf(values) => format!("{name}={}", list(values)),
+            Test::NoneOf(values) => format!("{name}!={}", list(values)),
+            Test::Present => name.clone(),
+            Test::Absent => format!("!{name}"),
+            Test::Above(bound) => format!("{name}>{bound}"),
+            Test::Below(bound) => format!("{name}<{bound}"),
+        };
+        sorted(self.0.iter().map(write).collect()).join(" ")
+    }
+
     pub(crate) fn matches(&self, labels: Labels<'_>) -> bool {
         self.0.iter().all(|(name, test)| {
             let value = labels.get(name);
@@ -85,6 +99,12 @@ impl Selector {
         let needs_name = |test: &Test| matches!(test, Test::Present | Test::Above(_) | Test::Below(_));
         self.0.iter().filter(move |(_, test)| needs_name(test)).map(|(name, _)| name.as_str())
     }
+}
+
+fn sorted(mut texts: Vec<String>) -> Vec<String> {
+    texts.sort_unstable();
+    texts.dedup();
+    texts
 }
 
 /// The text that is left. Its errors say what was expected.
@@ -162,6 +182,13 @@ mod tests {
         }
         for text in ["app=db", "!app", "x", "x=", "app notin(web)", "example.com/rank>7", "app<1"] {
             assert!(!matches(text), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_canonical_text_does_not_depend_on_order_spaces_or_spelling() {
+        for text in ["a=1,b in (x,y),!c,d!=2", " d notin (2), !c, b in (y, x), a == 1,a in (1)"] {
+            assert_eq!(Selector::parse(text).unwrap().canonical(), "!c a=1 b=x,y d!=2");
         }
     }
 

@@ -66,7 +66,7 @@ impl<'a> Call<'a> {
             (401, _) => "; check the credentials in the kubeconfig or service account",
             (403, _) if lacks_rights && self.namespace.is_some() => {
                 "; grant this verb with RBAC (`Manager::cluster_role` gives the rules that a manager needs); a \
-                 namespace that is being deleted has lost its RoleBindings and takes no new one, so bind the role \
+                 namespace that is being deleted has lost its RoleBindings and takes no new one, so bind that role \
                  with a ClusterRoleBinding until it has gone"
             }
             (403, _) if lacks_rights => {

@@ -1,8 +1,8 @@
 //! What goes wrong can be seen, by the operator's owner and by its users.
 
-use k8s_openapi::api::{batch::v1::Job, core::v1::ConfigMap, events::v1::Event};
-use kube::{CustomResource, ResourceExt, api::Patch};
-use kubeloop::Watch;
+use k8s_openapi::api::{batch::v1::Job, core::v1::ConfigMap, events::v1::Event, rbac::v1::ClusterRole};
+use kube::{Api, CustomResource, ResourceExt, api::Patch};
+use kubeloop::{Context, Watch};
 use kubeloop_testkit::eventually;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -62,6 +62,28 @@ async fn a_failure_is_logged_with_its_controller_and_object_even_without_spans()
 #[kube(group = "test.example.com", version = "v1", kind = "Widget", root = "Small", namespaced)]
 struct SmallSpec {
     size: u8,
+}
+
+#[tokio::test]
+async fn an_object_that_no_longer_decodes_can_be_deleted_with_its_child_outside() {
+    let world = World::new().await;
+    world.widget("w").await;
+    let mut manager = world.manager();
+    let name = format!("child-of-{}", world.namespace);
+    let role: ClusterRole = object(json!({"metadata": {"name": name}}));
+    manager.controller("small", Watch::<Small>::all()).owns(Watch::<ClusterRole>::all()).reconcile(
+        move |_, cx: Context| {
+            let role = role.clone();
+            async move { cx.apply_owned(role).await.map(|_| done())? }
+        },
+    );
+    let _operator = world.run(manager);
+    let roles = Api::<ClusterRole>::all(world.client.clone());
+    eventually("the child", async || roles.get_opt(&name).await.unwrap()).await;
+    world.merge::<Widget>("w", json!({"spec": {"size": 256}})).await;
+    world.delete::<Widget>("w").await;
+    world.until_gone::<Widget>("w").await;
+    assert_eq!(roles.get_opt(&name).await.unwrap(), None);
 }
 
 #[tokio::test]

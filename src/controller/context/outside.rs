@@ -82,6 +82,23 @@ impl Context {
         self.let_owner_go().await
     }
 
+    /// The same for an owner that does not decode, which only a cleanup of the user's needs. Tells whether it did that.
+    pub(in crate::controller) async fn finalize_undecoded(&self) -> Result<bool, Error> {
+        let controller = self.controller();
+        let is_deleting = |primary: &Arc<Source>| {
+            primary.look(|cache| cache.identity(self.key()).is_none_or(|owner| owner.deleting))
+        };
+        if !controller.has_marked_children() || !controller.sources().first().is_some_and(is_deleting) {
+            return Ok(false);
+        }
+        let is_due = matches!(self.fetch_owner().await?.life, Life::Deleting { .. })
+            && !self.has_any_finalizer(&controller.cleanup_finalizers);
+        if is_due {
+            self.finalize_outside_children().await?;
+        }
+        Ok(is_due)
+    }
+
     /// For an owner that has left the selectors. While it has children outside, it is held so that they go with it.
     pub(in crate::controller) async fn release_if_childless(&self) -> Result<(), Error> {
         let is_held = self.has_any_finalizer(&self.run.parent.controller.children_finalizers());

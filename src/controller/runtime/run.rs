@@ -74,7 +74,7 @@ impl<K: Object> Program<K> {
     async fn attempt(&self, cx: &Context) -> Option<Outcome> {
         let (object, standing) = match self.load(cx).await {
             Ok(loaded) => loaded?,
-            Err(error) => return Some(self.fail_to_start(cx, error)),
+            Err(error) => return Some(Box::pin(self.fail_to_start(cx, error)).await),
         };
         let limit = self.controller.options.timeout;
         let serve = async {
@@ -116,7 +116,14 @@ impl<K: Object> Program<K> {
         Ok(Some((object, standing)))
     }
 
-    fn fail_to_start(&self, cx: &Context, error: Error) -> Outcome {
+    async fn fail_to_start(&self, cx: &Context, mut error: Error) -> Outcome {
+        if error.kind() == ErrorKind::Decode {
+            match cx.finalize_undecoded().await {
+                Ok(true) => return self.outcome(Ok(Action::await_change())),
+                Ok(false) => {}
+                Err(other) => error = other,
+            }
+        }
         self.log(cx.key(), format!("the run cannot start: {error}"));
         if error.kind() == ErrorKind::Decode {
             let note = format!(
