@@ -75,6 +75,7 @@ async fn a_full_owner_makes_room_only_with_the_note_of_a_job_that_is_not_declare
     };
     let notes: Map<_, _> = (0..999).map(note).collect();
     stage.world.merge::<Widget>("w", json!({"metadata": {"annotations": notes}})).await;
+    stage.settle().await;
 
     assert_eq!((finish(&mut stage, "second").await, finish(&mut stage, "third").await), (Some(3600), None));
     let owner = stage.world.get::<Widget>("w").await.unwrap();
