@@ -3,6 +3,7 @@
 use std::{fmt, time::Duration};
 
 use super::{
+    coordination::Coordinate,
     rights::Rights,
     server::Server,
     task::{Stop, Task},
@@ -23,6 +24,7 @@ pub struct Manager {
     pub(super) tasks: Vec<Task>,
     pub(super) election: Option<LeaderElection>,
     pub(super) sharding: Option<Sharding>,
+    pub(super) coordinate: Coordinate,
     pub(crate) servers: Vec<Server>,
     pub(crate) grants: Rights,
     pub(super) monitor: Monitor,
@@ -53,6 +55,7 @@ impl Manager {
             tasks: Vec::new(),
             election: None,
             sharding: None,
+            coordinate: |_, _| Ok(None),
             servers: Vec::new(),
             grants: Rights::default(),
             #[cfg(feature = "admin")]
@@ -90,6 +93,9 @@ impl Manager {
     /// Default: no election, so every replica reconciles.
     pub fn leader_election(&mut self, election: LeaderElection) -> &mut Self {
         self.election = Some(election);
+        if self.sharding.is_none() {
+            self.coordinate = Self::by_election;
+        }
         self
     }
 
@@ -103,6 +109,7 @@ impl Manager {
     /// that election or with other shards hold the Lease, this one waits.
     pub fn sharding(&mut self, sharding: Sharding) -> &mut Self {
         self.sharding = Some(sharding);
+        self.coordinate = Self::by_shards;
         self
     }
 

@@ -20,6 +20,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     builder::Manager,
+    coordination::Coordination,
     phase::Phase,
     server::{Server, ServerSignals},
     supervision::{await_sync, crashed_cache, termination},
@@ -30,8 +31,7 @@ use crate::{
     cache::AnyCache,
     controller::{Registration, Signals},
     executor::Executor,
-    lease::{CatchUp, Election, Standing},
-    shard::{Declarations, Membership},
+    lease::{CatchUp, Standing},
     time::later,
 };
 
@@ -60,7 +60,7 @@ impl Manager {
         #[cfg(feature = "admin")]
         let client = self.admin.metrics.measure_requests(client);
         let own_leases = self.own_leases(&client);
-        let coordination = self.coordination(&client)?;
+        let coordination = (self.coordinate)(&mut self, &client)?;
         self.monitor.register(self.controllers.iter().map(|declared| declared.controller.clone()).collect());
         // Only a Lease or a server needs this, and it costs each run a hop between threads.
         let isolate = coordination.is_some() || !self.servers.is_empty();
@@ -76,7 +76,7 @@ impl Manager {
         let _cancel_on_drop = phases.signals.cancel.clone().drop_guard();
         let (leader_tasks, tasks): (Vec<_>, _) =
             self.tasks.into_iter().partition(|task| task.needs_leadership);
-        let shards = matches!(coordination, Some(Coordination::Shards(_)));
+        let shards = coordination.as_ref().is_some_and(|it| it.has_shards);
         let (sharded, singletons): (Vec<_>, _) =
             self.controllers.into_iter().partition(|it| shards && !it.controller.options.singleton);
         let mut has_work = shards;
@@ -105,34 +105,6 @@ impl Manager {
         #[cfg(feature = "admin")]
         probes.stop().await;
         result
-    }
-
-    fn own_leases(&self, client: &Client) -> Vec<Key> {
-        let sharded = self.sharding.as_ref().map(|sharding| &sharding.lease);
-        let Some(lease) = sharded.or(self.election.as_ref()) else { return Vec::new() };
-        let namespace = lease.namespace.as_deref().unwrap_or(client.default_namespace());
-        let mut names = sharded.map(|lease| crate::shard::member_names(&lease.name)).unwrap_or_default();
-        names.push(lease.name.clone());
-        names.iter().map(|name| Key::namespaced(namespace, name)).collect()
-    }
-
-    fn coordination(&mut self, client: &Client) -> Result<Option<Coordination>, Error> {
-        if let Some(sharding) = self.sharding.take() {
-            let declarations = Declarations {
-                controllers: &self.controllers,
-                has_leader_tasks: self.tasks.iter().any(|task| task.needs_leadership),
-                caches: &self.caches,
-                election: self.election.as_ref(),
-                shutdown_timeout: self.shutdown_timeout,
-            };
-            let membership = Membership::new(sharding, declarations, client.clone())?;
-            self.monitor.follow_shards(&membership);
-            return Ok(Some(Coordination::Shards(Box::new(membership))));
-        }
-        let Some(settings) = self.election.take() else { return Ok(None) };
-        let election = Election::new(settings, client.clone())?;
-        self.monitor.follow(&election);
-        Ok(Some(Coordination::Election(Box::new(election))))
     }
 
     pub(super) fn check_controllers(&self) -> Result<(), Error> {
@@ -165,12 +137,6 @@ impl Manager {
         }
         Ok(())
     }
-}
-
-/// How the replicas agree on which of them runs what.
-enum Coordination {
-    Election(Box<Election>),
-    Shards(Box<Membership>),
 }
 
 struct Phases {
@@ -210,13 +176,8 @@ impl Phases {
         &mut self,
         coordination: Option<Coordination>,
     ) -> Option<watch::Receiver<Standing>> {
-        let signals = self.signals.clone();
-        let resign = self.election.stop.clone();
-        let (standing, part) = match coordination? {
-            Coordination::Election(it) => (it.standing.subscribe(), take_part(*it, signals, resign).boxed()),
-            Coordination::Shards(it) => (it.standing.subscribe(), it.take_part(signals, resign).boxed()),
-        };
-        self.election.spawn(part);
+        let Coordination { standing, take_part, .. } = coordination?;
+        self.election.spawn(take_part(self.signals.clone(), self.election.stop.clone()));
         Some(standing)
     }
 
@@ -293,17 +254,4 @@ async fn elected(standing: Option<watch::Receiver<Standing>>) {
     if standing.wait_for(|standing| *standing == Standing::Leading).await.is_err() {
         std::future::pending::<()>().await;
     }
-}
-
-/// Campaigns until it is told to resign. If it ends in any other way, all work is cancelled.
-async fn take_part(mut election: Election, signals: Signals, resign: CancellationToken) -> Result<(), Error> {
-    // Dropped in reverse, so that no run starts once the others are cancelled.
-    let cancel = signals.cancel.drop_guard();
-    let _stop = signals.stop.drop_guard();
-    if let Some(lost) = resign.run_until_cancelled(election.campaign()).await {
-        return Err(lost);
-    }
-    cancel.disarm();
-    election.release().await;
-    Ok(())
 }

@@ -3,6 +3,7 @@
 #[cfg(feature = "admin")]
 mod admin_options;
 mod builder;
+mod coordination;
 mod grants;
 mod lifecycle;
 #[cfg(feature = "app")]
