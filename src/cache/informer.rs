@@ -30,7 +30,7 @@ use crate::{
     reflector::{Batching, Incoming, Target},
     resource::{ShardSet, version::reached},
     store::{Filter, Intake, Known, Storage},
-    wire::{Decoder, Encoding},
+    wire::{Decoder, Encoding, to_value},
 };
 
 /// How many objects an eviction looks at before readers get a turn.
@@ -249,7 +249,7 @@ impl<K: Object> AnyCache for Informer<K> {
     fn shape_json(&self, object: &Value) -> Option<Value> {
         let mut object: K = Decoder::JSON.decode(Encoding::Json, object.to_string().as_bytes()).ok()?;
         self.storage().shape(&mut object);
-        serde_json::to_value(object).ok()
+        to_value(&object)
     }
 
     #[cfg(feature = "app")]

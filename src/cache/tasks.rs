@@ -60,22 +60,22 @@ async fn follow_namespaces<K: Object>(
 }
 
 /// Runs one partition's reflector, and starts it anew when a catch-up needs that.
-async fn reflect<K: Object>(state: Arc<CacheState<K>>, target: Target, writer: PartitionWriter<K>) {
+async fn reflect<K: Object>(state: Arc<CacheState<K>>, target: Target, mut writer: PartitionWriter<K>) {
     let protobuf = state.decoded_cache.decoder.reads_protobuf();
-    let mut reflector = Reflector::new(&target, &state.discovery, protobuf, writer);
+    let mut reflector = Reflector::new(&target, &state.discovery, protobuf);
     let run = async {
         loop {
             let latest = state.latest_catch_up();
-            reflector.sink().catch_up = latest;
+            writer.catch_up = latest;
             tokio::select! {
                 biased;
                 () = state.relist_requested(target.namespace.as_deref(), latest) => {}
-                () = reflector.run() => return,
+                () = reflector.run(&mut writer) => return,
             }
         }
     };
     if let Err(panic) = AssertUnwindSafe(run).catch_unwind().await {
-        reflector.sink().crashed(panic_text(&*panic));
+        writer.crashed(panic_text(&*panic));
     }
 }
 

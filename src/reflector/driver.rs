@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use tokio::time::{Instant, sleep};
 
 use super::{
@@ -18,35 +19,39 @@ use crate::{Error, ErrorKind};
 const LONGEST_REQUESTED_WAIT: Duration = Duration::from_secs(32);
 
 /// Keeps a sink equal to a target.
-pub(crate) struct Reflector<'a, S> {
-    reader: Reader<'a, S>,
+pub(crate) struct Reflector<'a> {
+    target: &'a Target,
     discovery: &'a Discovery,
+    machine: Machine,
 }
 
-impl<'a, S: Sink> Reflector<'a, S> {
-    pub(crate) fn new(target: &'a Target, discovery: &'a Discovery, protobuf: bool, sink: S) -> Self {
-        Self { reader: Reader::new(target, Machine::new(protobuf, target.compressed), sink), discovery }
+impl<'a> Reflector<'a> {
+    pub(crate) fn new(target: &'a Target, discovery: &'a Discovery, protobuf: bool) -> Self {
+        Self { target, discovery, machine: Machine::new(protobuf, target.compressed) }
     }
 
-    pub(crate) fn sink(&mut self) -> &mut S {
-        &mut self.reader.sink
+    /// Starts with a new list, whatever an earlier run was doing, and runs until it is dropped. Boxed, so that it is
+    /// compiled once for all types.
+    pub(crate) fn run<'r>(&'r mut self, sink: &'r mut dyn Sink) -> BoxFuture<'r, ()> {
+        self.machine.list_now();
+        Box::pin(Reader::new(self.target, &mut self.machine, sink).follow(self.discovery))
     }
+}
 
-    /// Starts with a new list, whatever an earlier run was doing, and runs until it is dropped.
-    pub(crate) async fn run(&mut self) {
-        self.reader.machine.list_now();
+impl Reader<'_> {
+    async fn follow(mut self, discovery: &Discovery) {
         loop {
             let started = Instant::now();
             // Boxed, so that a partition holds the state of its current request alone.
-            let outcome = match self.reader.machine.step().clone() {
-                Step::Stream | Step::Watch => Box::pin(self.reader.watch()).await,
-                Step::Page(token) => Box::pin(self.reader.page(&token)).await,
+            let outcome = match self.machine.step().clone() {
+                Step::Stream | Step::Watch => Box::pin(self.watch()).await,
+                Step::Page(token) => Box::pin(self.page(&token)).await,
                 step @ (Step::Check | Step::Confirm) => Box::pin(self.check(step)).await,
             };
-            let next = self.reader.machine.finish(outcome, started.elapsed());
+            let next = self.machine.finish(outcome, started.elapsed());
             let delay = next.delay.mul_f64(0.5 + fastrand::f64() / 2.0);
             match next.report {
-                Some(error) => Box::pin(self.recover(error, delay)).await,
+                Some(error) => Box::pin(self.recover(error, delay, discovery)).await,
                 None if delay.is_zero() => {}
                 None => sleep(delay).await,
             }
@@ -54,7 +59,7 @@ impl<'a, S: Sink> Reflector<'a, S> {
     }
 
     async fn check(&mut self, step: Step) -> Result<Ended, Error> {
-        let Reader { target, machine, sink, .. } = &mut self.reader;
+        let Self { target, machine, sink, .. } = self;
         let outcome = match step {
             Step::Check => check(target, machine.version().unwrap_or("")).await,
             _ => confirm(target).await,
@@ -71,17 +76,17 @@ impl<'a, S: Sink> Reflector<'a, S> {
     }
 
     /// Reports an error, and waits until the next attempt is due.
-    async fn recover(&mut self, error: Error, delay: Duration) {
-        let Reader { target, machine, sink, .. } = &mut self.reader;
+    async fn recover(&mut self, error: Error, delay: Duration, discovery: &Discovery) {
+        let Self { target, machine, sink, .. } = self;
         let presence = match error.code() {
-            Some(403 | 404) => self.discovery.presence(target).await,
+            Some(403 | 404) => discovery.presence(target).await,
             _ => Presence::Unknown,
         };
         if presence.is_not_served() {
             machine.relist();
             if target.optional {
                 sink.not_served();
-                self.discovery.wait_for_arrival(target).await;
+                discovery.wait_for_arrival(target).await;
                 return machine.list_now();
             }
         }

@@ -25,17 +25,17 @@ pub(super) const TRICKLE_LIMIT: Duration = Duration::from_mins(5);
 const OBJECTS_PER_TURN: u32 = 32;
 
 /// What a reflector's requests read and change.
-pub(super) struct Reader<'a, S> {
+pub(super) struct Reader<'a> {
     pub(super) target: &'a Target,
-    pub(super) machine: Machine,
-    pub(super) sink: S,
+    pub(super) machine: &'a mut Machine,
+    pub(super) sink: &'a mut dyn Sink,
     /// The latest response came over a connection whose pings show that it is alive.
     pub(super) pinged: bool,
     objects: u32,
 }
 
-impl<'a, S: Sink> Reader<'a, S> {
-    pub(super) fn new(target: &'a Target, machine: Machine, sink: S) -> Self {
+impl<'a> Reader<'a> {
+    pub(super) fn new(target: &'a Target, machine: &'a mut Machine, sink: &'a mut dyn Sink) -> Self {
         Self { target, machine, sink, pinged: false, objects: 0 }
     }
 

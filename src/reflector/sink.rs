@@ -5,7 +5,7 @@ use crate::Error;
 
 /// Receives the contents of one target. `rewound` means that the server was restored from a backup, so
 /// that its versions went backwards.
-pub(crate) trait Sink: Send {
+pub(crate) trait Sink: Send + Sync {
     /// A list starts, and replaces any that has not ended.
     fn list_started(&mut self, rewound: bool);
     fn put(&mut self, object: &Incoming<'_>);

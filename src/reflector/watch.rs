@@ -12,7 +12,6 @@ use super::{
     list::{Reader, TRICKLE_LIMIT},
     machine::{Ended, IDLE_TIMEOUT},
     pace::Pace,
-    sink::Sink,
     target::{Incoming, RESPONSE_TIMEOUT},
 };
 use crate::{
@@ -36,7 +35,7 @@ const LONG_PAUSE: Duration = Duration::from_millis(500);
 /// The server does end a watch early now and then. After this many setbacks in a row, that is reported.
 const EXCUSED_SETBACKS: u32 = 2;
 
-impl<'a, S: Sink> Reader<'a, S> {
+impl<'a> Reader<'a> {
     pub(super) async fn watch(&mut self) -> Result<Ended, Error> {
         let call = self.target.call("watch");
         let started = Instant::now();

@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     Error, Object,
-    wire::{Decoder, Encoding, Header, decode_metadata},
+    wire::{Decoder, Encoding, Header, decode_metadata, to_value},
 };
 
 pub(super) struct Entry<K> {
@@ -155,7 +155,7 @@ impl<K: Object> Identified for Entry<K> {
     fn to_json(&self) -> Result<Value, Error> {
         let known = self.decoded.lock().outcome();
         let object = known.unwrap_or_else(|| self.decode_anew())?;
-        let json = catch_unwind(AssertUnwindSafe(|| serde_json::to_value(&*object).ok()));
+        let json = catch_unwind(AssertUnwindSafe(|| to_value(&*object)));
         json.ok().flatten().ok_or_else(|| self.error("it does not serialize again"))
     }
 }

@@ -6,10 +6,11 @@ use std::{
 };
 
 use kube::core::{ObjectMeta, Status};
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use super::{
-    Malformed,
+    Malformed, error_path,
     json::Members,
     protobuf::{Message, fields::Fields, in_place},
 };
@@ -65,13 +66,21 @@ impl Decoder {
         encoding: Encoding,
         bytes: &[u8],
     ) -> Result<Arc<K>, String> {
-        if Self::reuses::<K>(encoding)
+        if !in_place::has_decoder::<K>() {
+            return self.decode(encoding, bytes).map(Arc::new);
+        }
+        if encoding == Encoding::Protobuf
             && let Some(mut object) = spare.or_else(|| in_place::blank().map(Arc::new))
             && Arc::get_mut(&mut object).is_some_and(|object| in_place::fill(object, bytes))
         {
             return Ok(object);
         }
-        self.decode(encoding, bytes).map(Arc::new)
+        // An unusual message goes by way of JSON, so that a program has no third decoder for this type.
+        self.deserialize(encoding, bytes, |_| decode_json(&self.to_json(bytes)?)).map(Arc::new)
+    }
+
+    fn to_json(self, message: &[u8]) -> Result<Vec<u8>, String> {
+        self.decode_part::<Value>(Encoding::Protobuf, message).map(|json| json.to_string().into())
     }
 
     /// Decodes the members that `P` names, and skips the others.
@@ -131,12 +140,14 @@ pub(super) fn unwrap_envelope(envelope: &[u8]) -> Result<&[u8], Malformed> {
 
 /// Reads one value and ignores what follows it.
 fn decode_json<K: DeserializeOwned>(bytes: &[u8]) -> Result<K, String> {
-    let json = || serde_json::Deserializer::from_slice(bytes);
-    // Tracking the path is slow, so it is done on a second pass, once there is an error to place.
-    Deserialize::deserialize(&mut json()).or_else(|_| {
-        serde_path_to_error::deserialize(&mut json())
-            .map_err(|error| format!("{}: {}", error.path(), without_values(error.inner())))
+    read_json(bytes).map_err(|error| {
+        let is_refused = |start: &[u8]| read_json::<K>(start).is_err_and(|error| error.is_data());
+        format!("{}: {}", error_path::locate(bytes, &error, &is_refused), without_values(&error))
     })
+}
+
+fn read_json<K: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<K> {
+    K::deserialize(&mut serde_json::Deserializer::from_slice(bytes))
 }
 
 /// serde quotes the value that it rejects, which may be a secret. This keeps only what was expected.

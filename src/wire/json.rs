@@ -2,6 +2,9 @@
 
 use std::{borrow::Cow, fmt::Write};
 
+use serde::Serialize;
+use serde_json::Value;
+
 use super::Malformed;
 use crate::resource::Kind;
 
@@ -173,6 +176,11 @@ pub(crate) fn name_type(kind: &Kind, object: &mut Vec<u8>) {
         let name = serde_json::json!(kind.name);
         object.splice(1..1, format!(r#""kind":{name},"apiVersion":{version},"#).into_bytes());
     }
+}
+
+/// By way of bytes, as a program has the code for those anyway.
+pub(crate) fn to_value(object: &impl Serialize) -> Option<Value> {
+    serde_json::from_slice(&serde_json::to_vec(object).ok()?).ok()
 }
 
 /// The server reads an apply as YAML, which refuses or folds some characters that JSON may leave bare.
