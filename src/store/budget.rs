@@ -15,6 +15,10 @@ const STALENESS: u32 = 3;
 /// A newcomer gives up after this many kept objects that do not give way.
 const SEARCH: usize = 8;
 
+/// An object that only its own runs read is kept once two of them come within this many decodes. If they are further
+/// apart, decoding it is a small part of each, and keeping all such objects would double the cache.
+const FREQUENT_RUNS: Tick = 64;
+
 /// A time, counted in decodes. It wraps.
 pub(super) type Tick = u32;
 
@@ -64,6 +68,10 @@ impl Budget {
         readers: Readers,
         now: impl Fn() -> Tick,
     ) {
+        let is_frequent = |read| now().wrapping_sub(read) <= FREQUENT_RUNS;
+        if readers == Readers::One && !previous_read.is_some_and(is_frequent) {
+            return Charge { entry, cost }.evict();
+        }
         let queue_limit = self.limit / QUEUE_SHARE;
         let lacking = (self.kept.used + cost).saturating_sub(self.limit - queue_limit);
         if lacking == 0 || previous_read.is_some_and(|read| self.make_room(lacking, read, now)) {

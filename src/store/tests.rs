@@ -51,6 +51,17 @@ fn a_scan_leaves_the_hot_set_decoded_and_a_new_hot_set_takes_its_place() {
 }
 
 #[test]
+fn an_object_that_only_its_runs_read_stays_decoded_if_they_are_frequent() {
+    for (count, kept) in [(10, 10), (100, 0)] {
+        let all = objects(&with_room_for(1000), count, 0);
+        for object in all.iter().chain(&all) {
+            object.decode_for_one_reader().unwrap();
+        }
+        assert_eq!(all.iter().filter(|object| is_decoded(object)).count(), kept);
+    }
+}
+
+#[test]
 fn misses_grow_with_the_excess_over_the_budget() {
     for (size, shuffled, most) in
         [(900, false, 0), (1100, false, 13), (1100, true, 15), (1500, false, 36), (2000, true, 60)]

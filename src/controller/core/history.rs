@@ -1,6 +1,6 @@
 //! An object's recent runs.
 
-use std::{collections::VecDeque, time::Duration};
+use std::{collections::VecDeque, sync::Arc, time::Duration};
 
 use tokio::time::Instant;
 
@@ -55,10 +55,36 @@ impl RunRecord {
     }
 }
 
+/// A [`RunRecord`] in less room, as each object keeps several.
+pub(super) struct PastRun {
+    /// Shared with the object's other runs that had the same.
+    pub(super) causes: Arc<Causes>,
+    pub(super) started: Instant,
+    pub(super) waited_seconds: f32,
+    pub(super) took_seconds: f32,
+    pub(super) ending: Ending,
+    details: Option<Box<Details>>,
+}
+
+struct Details {
+    error: Option<Box<str>>,
+    sent_applies: Box<[SentApply]>,
+}
+
+impl PastRun {
+    pub(super) fn error(&self) -> Option<&str> {
+        self.details.as_ref()?.error.as_deref()
+    }
+
+    pub(super) fn sent_applies(&self) -> &[SentApply] {
+        self.details.as_ref().map_or(&[], |details| &details.sent_applies)
+    }
+}
+
 #[derive(Default)]
 pub(super) struct History {
     /// Newest first.
-    pub(super) runs: VecDeque<RunRecord>,
+    pub(super) runs: VecDeque<PastRun>,
     pub(super) total: u64,
     window: Option<(Instant, u32)>,
     warned: bool,
@@ -71,6 +97,17 @@ impl History {
             self.window.filter(|(opened, _)| run.started - *opened < HOT_WINDOW).unwrap_or((run.started, 0));
         self.window = Some((opened, count + 1));
         self.total += 1;
+        let RunRecord { causes, started, waited, took, ending, error, sent_applies } = run;
+        let same_causes = self.runs.iter().find(|earlier| *earlier.causes == causes);
+        let has_details = error.is_some() || !sent_applies.is_empty();
+        let run = PastRun {
+            causes: same_causes.map_or_else(|| causes.into(), |earlier| earlier.causes.clone()),
+            started,
+            waited_seconds: waited.as_secs_f32(),
+            took_seconds: took.as_secs_f32(),
+            ending,
+            details: has_details.then(|| Details { error, sent_applies }.into()),
+        };
         self.runs.truncate(KEPT_RUNS - 1);
         self.runs.reserve_exact(1);
         self.runs.push_front(run);

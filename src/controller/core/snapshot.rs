@@ -126,7 +126,7 @@ impl Core {
             object_count += 1;
             let state = slot.state.as_deref();
             let last = state.and_then(|state| state.history.runs.front());
-            let is_failing = last.is_some_and(|run| run.error.is_some());
+            let is_failing = last.is_some_and(|run| run.error().is_some());
             failing += usize::from(is_failing);
             if let Some(fit) = Fit::of(key, filter) {
                 let ran = self.jobs.get(key).copied().flatten().or(last.map(|run| run.started));
@@ -190,7 +190,7 @@ impl Core {
         };
         let last = history.and_then(|history| Some((history.total, history.runs.front()?)));
         let past = last.map_or_else(String::new, |(total, run)| {
-            let error = run.error.as_ref().map_or_else(String::new, |error| format!(", and failed: {error}"));
+            let error = run.error().map_or_else(String::new, |error| format!(", and failed: {error}"));
             format!(" after {total} runs; the last was woken by {}{error}", run.causes)
         });
         Err(Obstacle::Object(format!("is still busy with {key}{past}")))
@@ -207,11 +207,11 @@ impl Core {
         let runs = state.iter().flat_map(|state| &state.history.runs).map(|run| RunReport {
             triggers: run.causes.texts(),
             seconds_ago: (now - run.started).as_secs_f64(),
-            waited_seconds: run.waited.as_secs_f64(),
-            took_seconds: run.took.as_secs_f64(),
+            waited_seconds: run.waited_seconds.into(),
+            took_seconds: run.took_seconds.into(),
             result: run.ending,
-            error: run.error.as_deref().map(Into::into),
-            sent_applies: run.sent_applies.iter().map(ToString::to_string).collect(),
+            error: run.error().map(Into::into),
+            sent_applies: run.sent_applies().iter().map(ToString::to_string).collect(),
         });
         let reads = self.dependencies.of(key).take(REPORTED_READS);
         ObjectReport {
