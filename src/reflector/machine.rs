@@ -62,6 +62,8 @@ pub(super) enum Ended {
     Watch {
         full_term: bool,
     },
+    /// A streaming list is complete, and its connection is given up.
+    Listed,
     /// The server took a streaming list for a plain watch, and will never say that the list is complete.
     NotStreaming,
 }
@@ -223,6 +225,7 @@ impl Machine {
             Ok(Ended::Page(PageEnd { next, .. })) => {
                 self.step = if next.is_empty() { Step::Watch } else { Step::Page(next) };
             }
+            Ok(Ended::Listed) => self.step = Step::Watch,
             Ok(Ended::NotStreaming) => {
                 self.listing = Listing::Paged;
                 self.step = Step::Page(String::new());

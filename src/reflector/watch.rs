@@ -32,6 +32,9 @@ const STREAM_TERM: Range<u64> = 900..1200;
 /// A real streaming list comes without a break. Waits of this length in one are added up.
 const LONG_PAUSE: Duration = Duration::from_millis(500);
 
+/// A list of this size leaves its HTTP/1.1 connection with a buffer of 400 KiB for good, so the watch takes a new one.
+const LARGE_LIST: usize = 1 << 20;
+
 /// The server does end a watch early now and then. After this many setbacks in a row, that is reported.
 const EXCUSED_SETBACKS: u32 = 2;
 
@@ -53,6 +56,7 @@ impl<'a> Reader<'a> {
             owed_check.map(|from| Box::pin(recheck(self.target, from.into())) as BoxFuture<'_, _>);
         let mut events = WatchEvents::new(encoding);
         let mut had_events = false;
+        let mut listed_bytes = 0;
         let mut pace = Pace::default();
         let mut batcher = Batcher::new(&self.target.batching);
         let mut waiting_since = None;
@@ -87,6 +91,7 @@ impl<'a> Reader<'a> {
             let waited = arrived - asked;
             waiting_since = None;
             batcher.admit(chunk.len()).await;
+            listed_bytes += if self.is_listing() { chunk.len() } else { 0 };
             events.push(&chunk);
             while let Some(event) = events.read().map_err(|why| call.malformed(why))? {
                 if self.is_listing() && !event.can_be_in_list() {
@@ -106,6 +111,9 @@ impl<'a> Reader<'a> {
                 return Err(call.malformed(Malformed::Overdue));
             }
             if !self.is_listing() {
+                if listed_bytes >= LARGE_LIST && !self.pinged {
+                    return Ok(Ended::Listed);
+                }
                 events.release();
                 continue;
             }

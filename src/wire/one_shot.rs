@@ -21,7 +21,8 @@ use http_body::{Frame, SizeHint};
 use kube::{Client, client::Body};
 use parking_lot::Mutex;
 
-const LARGEST_BATCH: usize = 64;
+/// Each takes 5 KB while it is made, and several runs may find the stock empty at once.
+const LARGEST_BATCH: usize = 16;
 
 /// Cloning is cheap.
 #[derive(Clone, Default)]
