@@ -22,8 +22,6 @@ use crate::{
 
 pub(crate) struct ApplyChild {
     tie: Tie,
-    /// The child as declared, with no link to its owner.
-    declared: Manifest,
     /// As its caller serialised it, if it may be made again.
     declaration: Vec<u8>,
     apply: Apply,
@@ -48,13 +46,15 @@ impl ApplyChild {
         expiry::withhold_ttl(&tie.child, &mut declared)?;
         apply.record = Some((annotation, digest));
         let declaration = if tie.options.recreate_if_immutable { json.to_vec() } else { Vec::new() };
-        Ok(Self { tie, declared, declaration, apply, recreation: None, unguarded: None })
+        apply.request.body = declared.into();
+        Ok(Self { tie, declaration, apply, recreation: None, unguarded: None })
     }
 
     fn create(&mut self, facts: &mut Facts) -> Result<Step, Error> {
         self.recreation = None;
-        if let Some(step) =
-            expiry::before_creation(&self.tie, &self.declared, &self.apply.request.manager, facts)?
+        let request = &self.apply.request;
+        if let Some(declared) = request.manifest()
+            && let Some(step) = expiry::before_creation(&self.tie, declared, &request.manager, facts)?
         {
             return Ok(step);
         }
@@ -133,10 +133,10 @@ impl ApplyChild {
     }
 
     fn aim(&mut self, link: Link, is_shared: bool, uid: Option<&str>) {
-        let mut manifest = self.declared.clone();
-        self.tie.link(&mut manifest, link, is_shared);
         let request = &mut self.apply.request;
-        request.body = manifest.into();
+        if let Body::Object(manifest) = &mut request.body {
+            self.tie.link(manifest, link, is_shared);
+        }
         request.uid = uid.map(Into::into);
         request.options.dry_run = self.tie.options.dry_run;
     }

@@ -12,7 +12,7 @@ use super::{
     claim::{Claim, Parent},
     marks::{
         ADOPT_ANNOTATION, Flag, IGNORE_READINESS, NEVER_PRUNE, OWNER_ANNOTATION, OWNER_LABEL,
-        children_finalizer,
+        children_finalizer, remove_link,
     },
 };
 use crate::{
@@ -126,8 +126,10 @@ impl Tie {
         })
     }
 
-    /// Adds the marks, and whatever ties the child to the owner. A child that is `shared` has its maker's marks.
+    /// Adds the marks, and whatever ties the child to the owner, in place of any earlier link. A child that is `shared`
+    /// has its maker's marks.
     pub(super) fn link(&self, manifest: &mut Manifest, link: Link, is_shared: bool) {
+        remove_link(manifest.metadata_mut(), &self.parent.uid);
         if !is_shared {
             manifest.annotate(OWNER_ANNOTATION, self.parent.mark(&self.child));
         }

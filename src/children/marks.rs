@@ -106,14 +106,22 @@ pub(crate) fn remove_marks(metadata: &mut ObjectMeta, owner_uid: &str) {
     metadata.generation = None;
     metadata.creation_timestamp = None;
     metadata.managed_fields = None;
+    if let Some(annotations) = &mut metadata.annotations {
+        annotations.retain(|name, _| !name.starts_with(APPLIED_PREFIX));
+    }
+    remove_link(metadata, owner_uid);
+}
+
+/// Takes out all that ties a child to its owner.
+pub(super) fn remove_link(metadata: &mut ObjectMeta, owner_uid: &str) {
     if let Some(references) = &mut metadata.owner_references {
         references.retain(|reference| reference.uid != owner_uid);
     }
     if let Some(labels) = &mut metadata.labels {
-        labels.retain(|name, _| name != OWNER_LABEL);
+        labels.remove(OWNER_LABEL);
     }
     if let Some(annotations) = &mut metadata.annotations {
-        annotations.retain(|name, _| name != OWNER_ANNOTATION && !name.starts_with(APPLIED_PREFIX));
+        annotations.remove(OWNER_ANNOTATION);
     }
     metadata.owner_references.take_if(|references| references.is_empty());
     metadata.annotations.take_if(|annotations| annotations.is_empty());

@@ -26,9 +26,10 @@ pub(super) fn sent(body: &Body, reply: &Reply) -> Box<[u64]> {
     let hash = |json: &[u8]| hash_value(&mut serde_json::Deserializer::from_slice(json));
     let mut changes = Vec::new();
     for (name, member) in parts::members(&json).iter().flatten().filter(|(name, _)| is_content(name)) {
-        let stored =
-            stored.iter().flatten().find(|(other, _)| other == name).map_or(*member, |(_, stored)| stored);
-        changes.extend([change(name, false, hash(member)), change(name, true, hash(stored))]);
+        let sent = hash(member);
+        let stored = stored.iter().flatten().find(|(other, stored)| other == name && stored != member);
+        changes
+            .extend([change(name, false, sent), change(name, true, stored.map_or(sent, |(_, it)| hash(it)))]);
     }
     changes.into()
 }

@@ -4,14 +4,14 @@ use std::{any::Any, fmt, sync::Arc};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::core::ObjectMeta;
-use serde::{Deserialize, de::DeserializeOwned};
+use serde::de::DeserializeOwned;
 
 use super::{
     budget::Readers,
     entry::{Decoded, Entry},
     identity::{Identified, Identity},
 };
-use crate::{Error, Key, Object, resource::Kind};
+use crate::{Error, Key, Object, resource::Kind, wire::owner_references};
 
 /// One version of an object in a cache. It never changes, and cloning it is cheap.
 ///
@@ -49,25 +49,12 @@ impl<K> Cached<K> {
     ///
     /// `P` mirrors the object from its top: `struct Placement { spec: Spec }`. It cannot have `apiVersion` or `kind`.
     pub fn decode_part<P: DeserializeOwned>(&self) -> Result<P, Error> {
-        self.part_of(&self.0.unpack_visible()?)
-    }
-
-    fn part_of<P: DeserializeOwned>(&self, bytes: &[u8]) -> Result<P, Error> {
-        self.0.decoded_cache.decoder.decode_part(self.0.encoding, bytes).map_err(|why| self.0.error(&why))
+        let bytes = self.0.unpack_visible()?;
+        self.0.decoded_cache.decoder.decode_part(self.0.encoding, &bytes).map_err(|why| self.0.error(&why))
     }
 
     pub(crate) fn owner_references(&self) -> Vec<OwnerReference> {
-        #[derive(Deserialize)]
-        struct Child {
-            metadata: Metadata,
-        }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Metadata {
-            owner_references: Option<Vec<OwnerReference>>,
-        }
-        let child = self.0.unpack().and_then(|stored| self.part_of::<Child>(&stored));
-        child.ok().and_then(|it| it.metadata.owner_references).unwrap_or_default()
+        self.0.unpack().map(|stored| owner_references(self.0.encoding, &stored)).unwrap_or_default()
     }
 
     pub(super) fn controller_uid(&self) -> Option<String> {

@@ -15,6 +15,7 @@ mod json;
 mod malformed;
 pub(crate) mod managed_fields;
 mod one_shot;
+mod owners;
 mod page;
 pub(crate) mod parts;
 #[cfg(any(test, feature = "_fuzzing"))]
@@ -31,6 +32,7 @@ pub(crate) use header::Header;
 pub(crate) use json::{name_type, to_value};
 use malformed::FILLER_LIMIT;
 pub(crate) use malformed::{Malformed, OBJECT_LIMIT};
+pub(crate) use owners::owner_references;
 pub(crate) use page::{Page, PageEnd};
 pub(crate) use request::{PROTOBUF_OR_JSON, Reply};
 #[cfg(feature = "http2")]

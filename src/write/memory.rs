@@ -94,6 +94,8 @@ pub(crate) struct Memory {
     refused_since: Option<Instant>,
     /// The cache has shown the object otherwise than the server does under the same version.
     pub(crate) doubts_cache: bool,
+    /// A run has found no condition of a pause, and none has set one since.
+    pub(crate) is_clear_of_pause: bool,
     /// A hash of the object's labels and generation, and the claims of its finalizers under those.
     pub(crate) claims: Option<Box<(u64, Fights)>>,
 }

@@ -109,6 +109,7 @@ impl OwnObject {
 
     /// A write of the run's own has led to `version`.
     pub(super) fn advanced(&mut self, request: &Request, version: &str) {
+        self.was_written = true;
         if self.writes.len() == REMEMBERED_WRITES {
             self.writes = vec![OwnWrite::fold(&self.writes)];
         }
@@ -116,6 +117,17 @@ impl OwnObject {
         if request.required_version() == Some(&self.seen_version) {
             self.seen_version = version.into();
         }
+    }
+
+    /// Takes a reply without decoding it, if it is known to differ from the latest version in the status alone.
+    pub(super) fn status_replied(&mut self, request: &Request, reply: &Snapshot) -> bool {
+        let follows_latest = request.required_version() == Some(&self.latest.version);
+        if follows_latest {
+            self.advanced(request, reply.version());
+            reply.version().clone_into(&mut self.latest.version);
+            self.stored = Some(reply.clone());
+        }
+        follows_latest
     }
 
     /// Replies to writes that were made at once come in any order.

@@ -16,10 +16,15 @@ impl Context {
     pub(in crate::controller) fn check_pause(&self, object: &ObjectMeta) -> bool {
         let is_ignored = self.draft().is_some_and(|draft| draft.ignores_pause);
         if is_paused(object) && object.deletion_timestamp.is_none() && !is_ignored {
+            self.run.memory.lock().is_clear_of_pause = false;
             return true;
         }
-        if self.shows_pause() && self.has_pause_condition() {
-            self.remove_condition(CONDITION);
+        if self.shows_pause() && !self.run.memory.lock().is_clear_of_pause {
+            let has_condition = self.has_pause_condition();
+            self.run.memory.lock().is_clear_of_pause = !has_condition;
+            if has_condition {
+                self.remove_condition(CONDITION);
+            }
         }
         false
     }
@@ -51,7 +56,7 @@ impl Context {
         self.controller().options.reports_readiness || !self.controller().kind.is_built_in()
     }
 
-    /// Every run asks this, so it searches the cached bytes and decodes nothing.
+    /// The first run of every object asks this, so it searches the cached bytes and decodes nothing.
     fn has_pause_condition(&self) -> bool {
         let sources = self.controller().sources();
         let entry = sources.first().and_then(|primary| primary.look(|cache| cache.entry(self.key())));

@@ -53,9 +53,13 @@ impl Context {
         if request.options.dry_run || !self.is_own(&request.target) || reply.uid() != self.uid() {
             return;
         }
+        // A write of a custom resource's status leaves the rest of its metadata as it was.
+        let keeps_metadata = request.is_status() && !request.target.kind.is_built_in();
+        if keeps_metadata && self.own_object().status_replied(request, reply) {
+            return;
+        }
         let metadata = reply.metadata().ok().filter(|_| request.subresource != Some(Subresource::Scale));
         let mut own = self.own_object();
-        own.was_written = true;
         own.advanced(request, reply.version());
         if let Some(metadata) = metadata {
             own.replied(reply.clone(), metadata);

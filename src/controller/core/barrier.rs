@@ -74,7 +74,7 @@ impl Barrier {
     }
 
     pub(super) fn progress(&self, key: &Key, source: &SourceInfo, cache: &dyn Lookup) -> Progress {
-        if !cache.covers(key) {
+        if self.is_before(cache.position(key).unwrap_or_default()) || !cache.covers(key) {
             return Progress::Passed;
         }
         let held = cache.identity(key);
@@ -113,11 +113,19 @@ impl Barrier {
         from: &str,
     ) -> bool {
         let Effect::Stored { uid, version, labels } = &self.effect else { return false };
+        if self.is_before(from) {
+            return false;
+        }
         let is_held = cache.identity(key).is_some_and(|held| held.uid() == uid && held.version() == version);
         let mut unshown = (!is_held).then_some(version).into_iter().chain(&self.previous);
         has_reached(cache, key, version)
             && unshown.any(|version| !reached(from, version))
             && may_select(source, labels.as_deref())
+    }
+
+    /// Whether a watch at `position` has come past this write. That is the usual case, and takes no look at the object.
+    fn is_before(&self, position: &str) -> bool {
+        matches!(&self.effect, Effect::Stored { version, .. } if reached(position, version))
     }
 
     /// Takes an answer that the server gave after this write.
