@@ -5,10 +5,10 @@
 //! entries are patched one by one, and the apply leaves the list out.
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ManagedFieldsEntry;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use super::{
-    notes::{is_noted, notes_for, notes_on},
+    notes::{Change, is_noted, notes_for, notes_on},
     patch,
     rule::items,
     stored::StoredStatus,
@@ -18,8 +18,8 @@ use crate::{
     Error,
     children::marks::CONDITIONS_NOTE_PREFIX,
     write::{
-        AppliedConditions, Apply, Body, CONDITIONS, Facts, Intent, Live, Manifest, Outcome, Purpose, Request,
-        Seen, Snapshot, Step, Verb, is_failed_guard, manager_owns, send_conditionally,
+        AppliedConditions, Apply, Body, CONDITIONS, Facts, Intent, Live, Outcome, Purpose, Request, Seen,
+        Snapshot, Step, Verb, is_failed_guard, manager_owns, send_conditionally,
     },
 };
 
@@ -35,11 +35,11 @@ pub(crate) struct ApplyStatus {
     /// The object as the run last saw it. It spares a fetch while the cache is behind.
     known: Option<Snapshot>,
     is_patched: bool,
-    /// The patch puts back what somebody has changed.
-    is_mend: bool,
+    /// A request of this write has changed the list or a note.
+    has_written: bool,
     /// What the request under way leaves, if it lands.
     applied: Option<AppliedConditions>,
-    /// A dry run does not show an earlier one, so each note is sent once.
+    /// Each is sent once, as the server may refuse it, and in a plan does not store it.
     sent_notes: Vec<String>,
 }
 
@@ -50,7 +50,7 @@ impl ApplyStatus {
             apply,
             known,
             is_patched: false,
-            is_mend: false,
+            has_written: false,
             applied: None,
             sent_notes: Vec::new(),
         }
@@ -86,38 +86,61 @@ impl ApplyStatus {
         Ok(notes_on(live.metadata()?, predecessors.chain([&*self.apply.request.manager])))
     }
 
-    /// The first of `notes` that is neither among `others` nor sent yet, as an apply of `content`.
-    fn write_note(
-        &self,
-        notes: &[String],
-        others: &[String],
-        content: &Value,
-    ) -> Result<Option<Request>, Error> {
-        let apply = &self.apply.request;
-        let is_due = |note: &&String| !others.contains(note) && !self.sent_notes.contains(note);
-        let Some(note) = notes.iter().find(is_due).filter(|_| !apply.options.dry_run) else {
-            return Ok(None);
-        };
-        let body = Manifest::from_value(&apply.target, content)?.into();
-        Ok(Some(Request {
-            body,
-            purpose: Purpose::Bookkeeping,
-            manager: note.as_str().into(),
-            ..apply.clone()
-        }))
+    /// The first of `notes` that is not among `except`, and has not been sent.
+    fn first_due<'a>(&self, notes: &'a [String], except: &[String]) -> Option<&'a str> {
+        let is_due = |note: &&String| !except.contains(note) && !self.sent_notes.contains(note);
+        notes.iter().find(is_due).filter(|_| !self.apply.request.options.dry_run).map(String::as_str)
     }
 
-    /// Whether the list is known to have a key, or to be all this controller's.
+    /// There is no step if the note would add or remove more than itself: all of a status that is atomic or unowned.
+    fn change_note(
+        &self,
+        note: &str,
+        change: Change,
+        live: &Live,
+        facts: &mut Facts,
+    ) -> Result<Option<Step>, Error> {
+        if !live.is_from_server() {
+            return Ok(Some(Step::Fetch));
+        }
+        if !has_owned_members(&live.managed_fields()?) {
+            return Ok(None);
+        }
+        self.send_damped(change.request(note, &self.apply.request)?, live, facts).map(Some)
+    }
+
+    /// With the same declaration as before, the request undoes what somebody else has done.
+    fn send_damped(&self, request: Request, live: &Live, facts: &mut Facts) -> Result<Step, Error> {
+        let is_mend = !self.has_written && self.apply.is_repeat(facts);
+        if is_mend && !facts.may_mend(&live.target.address(), FIELD) {
+            return Ok(Step::Done(Outcome::Untouched(live.snapshot())));
+        }
+        send_conditionally(request, facts)
+    }
+
+    fn count_write(&mut self, request: &Request, facts: &mut Facts) {
+        let is_first = !std::mem::replace(&mut self.has_written, true);
+        if is_first && self.apply.is_repeat(facts) && !request.options.dry_run {
+            facts.count_mend(&request.target.address(), FIELD, None);
+        }
+    }
+
+    /// Whether the list is known to have a key, or to be all this controller's. An atomic status is one writer's.
     fn is_safe_to_apply(&self, object: &Snapshot) -> Result<bool, Error> {
         let mut entries = object.managed_fields()?;
-        let is_keyed = is_keyed(&entries);
+        let is_atomic = object.is_from_server()
+            && !has_owned_members(&entries)
+            && status_trees(&entries).next().is_some();
+        if is_keyed(&entries) || is_atomic {
+            return Ok(true);
+        }
         let own = &*self.apply.request.manager;
         let is_ours = |manager: &str| {
             manager == own || self.apply.inheritance.predecessors.iter().any(|it| it == manager)
         };
         // An update owns the whole list, with the entries of others that it only carried along.
         entries.retain(|entry| entry.operation.as_deref() == Some("Apply"));
-        Ok(is_keyed || manager_owns(&entries, is_ours, &CONDITIONS))
+        Ok(manager_owns(&entries, is_ours, &CONDITIONS))
     }
 
     fn without_conditions(&self) -> Result<Body, Error> {
@@ -165,9 +188,8 @@ impl Intent for ApplyStatus {
         let StoredStatus { status } = live.part()?;
         let stored = items(&status["conditions"]);
         let is_shared = !stored.is_empty() && !self.is_safe_to_apply(&live)?;
-        let earlier = remembered(facts);
         // The cache keeps only this controller's entries of `managedFields`.
-        if is_shared && !live.is_from_server() && !earlier.is_some_and(|earlier| earlier.is_shared) {
+        if is_shared && !live.is_from_server() && !remembered(facts).is_some_and(|it| it.is_shared) {
             return Ok(Step::Fetch);
         }
         let types: Vec<_> = declared.iter().filter_map(|it| it["type"].as_str()).map(Into::into).collect();
@@ -176,24 +198,25 @@ impl Intent for ApplyStatus {
             if is_shared { notes_for(&self.apply.request.manager, &types) } else { Vec::new() };
         self.applied = Some(AppliedConditions { types, is_shared });
         // A type is noted before it is added and until it has been removed, so a crash leaves none unaccounted for.
-        if let Some(note) = self.write_note(&wanted_notes, &notes, &json!({"status": {}}))? {
-            return send_conditionally(note, facts);
+        if let Some(note) = self.first_due(&wanted_notes, &notes)
+            && let Some(step) = self.change_note(note, Change::Add, &live, facts)?
+        {
+            return Ok(step);
         }
         if is_shared && !self.is_patched {
             let was_ours = |type_: &str| {
-                is_noted(type_, &notes) || earlier.is_some_and(|it| it.types.iter().any(|own| own == type_))
+                is_noted(type_, &notes)
+                    || remembered(facts).is_some_and(|it| it.types.iter().any(|own| own == type_))
             };
             let operations = operations(stored, &declared, was_ours);
             if !operations.is_empty() {
-                self.is_mend = self.apply.is_repeat(facts);
-                if self.is_mend && !facts.may_mend(&live.target.address(), FIELD) {
-                    return Ok(Step::Done(Outcome::Untouched(live.snapshot())));
-                }
-                return send_conditionally(self.patch(operations), facts);
+                return self.send_damped(self.patch(operations), &live, facts);
             }
         }
-        if let Some(removal) = self.write_note(&notes, &wanted_notes, &json!({}))? {
-            return send_conditionally(removal, facts);
+        if let Some(note) = self.first_due(&notes, &wanted_notes)
+            && let Some(step) = self.change_note(note, Change::Remove, &live, facts)?
+        {
+            return Ok(step);
         }
         self.apply.request.body = if is_shared { self.without_conditions()? } else { self.whole.clone() };
         let mut step = self.apply.decide(facts)?;
@@ -218,17 +241,20 @@ impl Intent for ApplyStatus {
     ) -> Result<Option<Outcome>, Error> {
         if request.manager.starts_with(CONDITIONS_NOTE_PREFIX) {
             self.sent_notes.push(request.manager.to_string());
-            return answer.map(|_| None);
+            self.count_write(request, facts);
+            return match answer {
+                // The stored status is not valid, and the apply may be what mends it.
+                Err(error) if error.is_invalid() => Ok(None),
+                answer => answer.map(|_| None),
+            };
         }
         if request.purpose != Purpose::Call {
             let outcome = self.apply.answered(facts, request, answer)?;
             return Ok(outcome.inspect(|_| self.remember(facts)));
         }
         match answer {
-            Ok(reply) => {
-                if self.is_mend && !request.options.dry_run {
-                    facts.count_mend(&reply.target.address(), FIELD, None);
-                }
+            Ok(_) => {
+                self.count_write(request, facts);
                 self.is_patched = true;
                 self.remember(facts);
             }
@@ -243,10 +269,19 @@ impl Intent for ApplyStatus {
     }
 }
 
+/// What each entry owns of the status.
+fn status_trees(entries: &[ManagedFieldsEntry]) -> impl Iterator<Item = &Map<String, Value>> {
+    entries.iter().filter_map(|entry| entry.fields_v1.as_ref()?.0[CONDITIONS[0]].as_object())
+}
+
+fn has_owned_members(entries: &[ManagedFieldsEntry]) -> bool {
+    status_trees(entries).any(|tree| tree.keys().any(|step| step.starts_with("f:")))
+}
+
 fn is_keyed(entries: &[ManagedFieldsEntry]) -> bool {
-    entries.iter().filter_map(|entry| entry.fields_v1.as_ref()).any(|fields| {
-        fields.0[CONDITIONS[0]][CONDITIONS[1]].as_object().is_some_and(|items| !items.is_empty())
-    })
+    status_trees(entries)
+        .filter_map(|tree| tree.get(CONDITIONS[1])?.as_object())
+        .any(|items| !items.is_empty())
 }
 
 fn remembered(facts: &Facts) -> Option<&AppliedConditions> {

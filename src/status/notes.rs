@@ -4,13 +4,34 @@
 //! that applies an empty status. Unlike an annotation, that takes no further right and is never copied. This is a
 //! format: see `docs/reference/stored-formats.md`.
 
+use serde_json::json;
+
 use crate::{
+    Error,
     children::marks::{CONDITIONS_NOTE_PREFIX, fnv1a},
-    write::Metadata,
+    write::{Manifest, Metadata, Purpose, Request},
 };
 
 /// More would not fit the 128 bytes of a manager's name.
 const TYPES_IN_A_NOTE: usize = 11;
+
+#[derive(Clone, Copy)]
+pub(super) enum Change {
+    Add,
+    Remove,
+}
+
+impl Change {
+    /// It goes to the same status as `apply`.
+    pub(super) fn request(self, note: &str, apply: &Request) -> Result<Request, Error> {
+        let content = match self {
+            Self::Add => json!({"status": {}}),
+            Self::Remove => json!({}),
+        };
+        let body = Manifest::from_value(&apply.target, &content)?.into();
+        Ok(Request { body, purpose: Purpose::Bookkeeping, manager: note.into(), ..apply.clone() })
+    }
+}
 
 /// The notes that say that `manager` has these types.
 pub(super) fn notes_for(manager: &str, types: &[String]) -> Vec<String> {

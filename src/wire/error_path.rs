@@ -70,13 +70,13 @@ mod tests {
 
     #[derive(Debug, Deserialize)]
     #[serde(try_from = "Vec<u8>")]
-    struct Short;
+    struct Short(#[expect(dead_code)] usize);
 
     impl TryFrom<Vec<u8>> for Short {
         type Error = &'static str;
 
         fn try_from(bytes: Vec<u8>) -> Result<Self, Self::Error> {
-            if bytes.len() < 2 { Ok(Self) } else { Err("too long") }
+            if bytes.len() < 2 { Ok(Self(bytes.len())) } else { Err("too long") }
         }
     }
 

@@ -19,10 +19,17 @@ use crate::{
 /// Enough for most objects, so that the buffer is allocated once.
 const USUAL_SIZE: usize = 1024;
 
+/// The body of a write, with no holder label that was copied into it.
 pub(crate) fn serialize(value: &impl Serialize) -> Result<Vec<u8>, Error> {
     let mut json = Vec::with_capacity(USUAL_SIZE);
     serde_json::to_writer(&mut json, value)
         .map_err(|_| Error::usage("the object does not serialize as JSON"))?;
+    if memchr::memmem::find(&json, HOLDER_PREFIX.as_bytes()).is_some()
+        && let Ok(mut body) = serde_json::from_slice(&json)
+    {
+        remove_copied_labels(&mut body);
+        json = body.to_string().into();
+    }
     Ok(json)
 }
 
@@ -59,11 +66,6 @@ impl Manifest {
         let mut manifest = Self { metadata: Arc::new(metadata), uid, version, content: content.into() };
         if target.kind.is_secret() && members.iter().any(|(name, _)| name == "stringData") {
             manifest.fold_string_data()?;
-        }
-        if manifest.mentions(HOLDER_PREFIX) {
-            let mut content = manifest.content()?;
-            content.values_mut().for_each(remove_copied_labels);
-            manifest.set_content(&content);
         }
         Ok(manifest)
     }

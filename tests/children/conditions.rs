@@ -1,10 +1,13 @@
 //! How conditions are written: beside other writers', and into a CRD with a shape of its own.
 
-use std::sync::Arc;
+use std::{
+    sync::Arc,
+    time::{Duration, Instant},
+};
 
 use k8s_openapi::api::core::v1::Pod;
 use kube::{
-    CustomResource, CustomResourceExt,
+    CustomResource, CustomResourceExt, ResourceExt,
     api::{Patch, PatchParams},
 };
 use kubeloop::{Action, Cleanup, Context, Predecessor, Reasons, Retry, Watch, predicate};
@@ -14,7 +17,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::support::{
-    Widget, World,
+    Widget, WidgetStatus, World,
     objects::pod_spec,
     runs::{HOUR, Run, Runs},
 };
@@ -199,6 +202,53 @@ async fn a_type_that_a_later_process_drops_leaves_a_shared_list_and_so_does_its_
     run.apply_status(&*run.object, json!({"size": 1})).await.unwrap();
     assert_eq!((conditions(&world).await, notes(&world).await), (vec!["Audited=True:Theirs".into()], 0));
     assert_eq!(world.get::<Widget>("w").await.unwrap().status.unwrap().size, 1);
+}
+
+#[tokio::test]
+async fn an_atomic_status_is_applied_whole_and_gets_no_note() {
+    let world = World::new().await;
+    let mut crd = json!(Whole::crd());
+    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]["x-kubernetes-map-type"] =
+        "atomic".into();
+    world.plane.install_crd(&serde_json::from_value(crd).unwrap()).await.unwrap();
+    let whole = world.create::<Whole>("whole", json!({"spec": {}})).await;
+    let (_operator, run) = world.first_run().await;
+    for reason in ["First", "Second"] {
+        let built = json!({"type": "Built", "status": "True", "reason": reason, "message": "", "lastTransitionTime": TIME});
+        let stored = run.apply_status(&whole, json!({"conditions": [built]})).await.unwrap();
+        assert_eq!((&*stored.status.unwrap().conditions[0].reason, world.take_writes().len()), (reason, 1));
+    }
+}
+
+#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[kube(group = "test.example.com", version = "v1", kind = "Whole", namespaced, status = "WidgetStatus")]
+struct WholeSpec {}
+
+#[tokio::test]
+async fn a_note_that_somebody_keeps_removing_comes_back_ever_less_often() {
+    let world = World::new().await;
+    world.widget("w").await;
+    prepend(&world, "Audited").await;
+    let (_operator, run) = world.first_run().await;
+    let mut restored = Vec::new();
+    for _ in 0..5 {
+        let mut entries = world.get::<Widget>("w").await.unwrap().metadata.managed_fields.unwrap();
+        entries.retain(|it| !it.manager.as_ref().unwrap().starts_with("kubeloop-conditions-"));
+        let version = world
+            .merge::<Widget>("w", json!({"metadata": {"managedFields": entries}}))
+            .await
+            .resource_version();
+        eventually("the cache", async || {
+            run.get::<Widget>("w").await.unwrap().unwrap().resource_version() == version
+        })
+        .await;
+        let started = Instant::now();
+        apply_conditions(&run, &["Built"], "First").await;
+        restored.push((notes(&world).await, started));
+    }
+    // The first is no mend, and the next three are free.
+    assert!(restored[..4].iter().all(|(notes, _)| *notes == 1));
+    assert!(restored[4].0 == 0 || restored[3].1.elapsed() >= Duration::from_secs(2));
 }
 
 async fn notes(world: &World) -> usize {

@@ -255,7 +255,10 @@ async fn no_write_copies_the_labels_into_another_object_and_a_replace_keeps_them
     let spec = json!({"selector": {"matchLabels": labels}, "template": template});
     let copy =
         |name| object::<Deployment>(json!({"metadata": {"name": name, "labels": labels}, "spec": spec}));
-    run.apply_owned(copy("owned")).await.unwrap();
+    let marks = run.apply_owned(copy("owned")).await.unwrap().annotations().clone();
+    let handed_over =
+        serde_json::from_str(&json!(copy("owned")).to_string().replace(&labels[HOLDER], "another"));
+    assert_eq!(*run.apply_owned::<Deployment>(handed_over.unwrap()).await.unwrap().annotations(), marks);
     run.apply(&copy("applied")).await.unwrap();
     run.create(&copy("created")).await.unwrap();
     run.patch::<Deployment>("created", &Patch::Merge(json!({"spec": spec}))).await.unwrap();

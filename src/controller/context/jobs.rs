@@ -18,32 +18,38 @@ impl Context {
 
     /// For the end of a run, as a reconciler need not name a Job again once it has made it.
     pub(super) async fn let_all_expire(&self) -> Result<(), Error> {
-        for source in
-            self.controller().sources().iter().filter(|source| source.owned && source.kind().is_job())
-        {
-            let named: Option<Vec<_>> = {
-                let record = self.run.ledger.lock();
-                record.failure().is_none().then(|| record.named.keys().cloned().collect())
-            };
-            // A Job that the cache is behind on may wait for a later run. One that has finished wakes its owner.
-            for entry in self.children_in(source, &|_| true).await.unwrap_or_default() {
-                let target = Target { kind: source.kind().clone(), key: entry.identity().key.clone() };
-                let job = Snapshot::cached(target, entry, source.decoder, source.holds_whole_objects());
-                let expiry = self.expiry(&job, named.as_deref())?;
-                // The note of one that has its TTL may have been pruned.
-                if expiry.for_job.is_some() && !self.has_dealt_with(&job, &expiry) {
-                    Box::pin(self.expire(&job, expiry)).await?;
-                }
+        let (named, is_complete) = {
+            let record = self.run.ledger.lock();
+            (record.named.clone(), record.failure().is_none())
+        };
+        let addresses: Option<Vec<_>> = is_complete.then(|| named.keys().cloned().collect());
+        let given = named.values().filter(|it| !it.is_deleted).filter_map(|it| it.child.as_ref());
+        for job in given.filter(|child| child.target.kind.is_job() && !child.uid().is_empty()) {
+            // Its call has let it expire, unless the owner had no room for the note.
+            let expiry = self.expiry(job, addresses.as_deref())?;
+            if expiry.for_owner.is_some() && expiry.for_job.is_some() {
+                self.expire(job, expiry).await?;
+            }
+        }
+        let is_dealt_with =
+            |job: &Address| named.get(job).is_some_and(|it| it.is_deleted || it.child.is_some());
+        for job in self.cached_jobs(&is_dealt_with).await {
+            // The note of one that has its TTL may have been pruned.
+            let expiry = self.expiry(&job, addresses.as_deref())?;
+            if expiry.for_job.is_some() {
+                self.expire(&job, expiry).await?;
             }
         }
         Ok(())
     }
 
-    /// The cache may not show yet that the run has deleted it, or given it its TTL.
-    fn has_dealt_with(&self, job: &Snapshot, expiry: &Expiry) -> bool {
-        let record = self.run.ledger.lock();
-        let named = record.named.get(&job.target.address());
-        named.is_some_and(|named| named.is_deleted || (named.child.is_some() && expiry.for_owner.is_none()))
+    /// A cache that cannot answer leaves its Jobs to a later run, and does not fail this one.
+    async fn cached_jobs(&self, is_excluded: &(dyn Fn(&Address) -> bool + Sync)) -> Vec<Snapshot> {
+        let mut jobs = Vec::new();
+        for source in self.controller().sources().iter().filter(|it| it.owned && it.kind().is_job()) {
+            jobs.extend(self.children_in(source, is_excluded).await.unwrap_or_default());
+        }
+        jobs
     }
 
     fn expiry(&self, job: &Snapshot, named: Option<&[Address]>) -> Result<Expiry, Error> {

@@ -82,7 +82,7 @@ impl Context {
         self.let_owner_go().await
     }
 
-    /// The same for an owner that does not decode, which only a cleanup of the user's needs. Tells whether it did that.
+    /// The same for an owner that does not decode, unless a cleanup of the user's has to come first. Tells whether it did.
     pub(in crate::controller) async fn finalize_undecoded(&self) -> Result<bool, Error> {
         let controller = self.controller();
         let is_deleting = |primary: &Arc<Source>| {

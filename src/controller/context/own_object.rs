@@ -120,7 +120,7 @@ impl OwnObject {
     }
 
     /// Takes a reply without decoding it, if it is known to differ from the latest version in the status alone.
-    pub(super) fn status_replied(&mut self, request: &Request, reply: &Snapshot) -> bool {
+    pub(super) fn try_take_status_reply(&mut self, request: &Request, reply: &Snapshot) -> bool {
         let follows_latest = request.required_version() == Some(&self.latest.version);
         if follows_latest {
             self.advanced(request, reply.version());

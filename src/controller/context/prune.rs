@@ -87,9 +87,12 @@ impl Context {
             self.postpone(&surplus, "its owner has just changed, and the next run decides");
             return Ok(Pruned::Outdated);
         }
+        // One that cannot be deleted does not keep the others.
+        let mut outcome = Ok(());
         for child in surplus {
-            self.prune_child(child, &request).await?;
+            outcome = outcome.and(self.prune_child(child, &request).await);
         }
+        outcome?;
         if let Some(patch) = notes.filter(|_| !request.options.dry_run) {
             self.perform(self.own_request(parent.target.clone(), Verb::MergePatch, Body::Patch(patch)))
                 .await?;
@@ -132,21 +135,35 @@ impl Context {
     ) -> Result<Vec<Arc<Live>>, Error> {
         let mut children = BTreeMap::new();
         for source in self.controller().sources().iter().filter(|source| source.owned) {
-            let target = |key: &Key| Target { kind: source.kind().clone(), key: key.clone() };
-            let is_excluded = |key: &Key| is_excluded(&target(key).address());
-            for entry in self.children_in(source, &is_excluded).await? {
-                let target = target(&entry.identity().key);
-                if !is_excluded(&target.key) {
-                    let child =
-                        Snapshot::cached(target.clone(), entry, source.decoder, source.holds_whole_objects());
-                    children.insert(target.address(), Live::new(child));
-                }
+            for child in self.children_in(source, is_excluded).await? {
+                children.insert(child.target.address(), Live::new(child));
             }
         }
         Ok(children.into_values().collect())
     }
 
+    /// The same for one cache, in no order.
     pub(super) async fn children_in(
+        &self,
+        source: &Source,
+        is_excluded: &(dyn Fn(&Address) -> bool + Sync),
+    ) -> Result<Vec<Snapshot>, Error> {
+        let target = |key: &Key| Target { kind: source.kind().clone(), key: key.clone() };
+        let is_excluded = |key: &Key| is_excluded(&target(key).address());
+        let mut entries = self.controlled_entries(source, &is_excluded).await?;
+        entries.retain(|entry| !is_excluded(&entry.identity().key));
+        let as_child = |entry: Arc<dyn Identified>| {
+            Snapshot::cached(
+                target(&entry.identity().key),
+                entry,
+                source.decoder,
+                source.holds_whole_objects(),
+            )
+        };
+        Ok(entries.into_iter().map(as_child).collect())
+    }
+
+    async fn controlled_entries(
         &self,
         source: &Source,
         ignores: &(dyn Fn(&Key) -> bool + Sync),

@@ -55,7 +55,7 @@ impl Context {
         }
         // A write of a custom resource's status leaves the rest of its metadata as it was.
         let keeps_metadata = request.is_status() && !request.target.kind.is_built_in();
-        if keeps_metadata && self.own_object().status_replied(request, reply) {
+        if keeps_metadata && self.own_object().try_take_status_reply(request, reply) {
             return;
         }
         let metadata = reply.metadata().ok().filter(|_| request.subresource != Some(Subresource::Scale));

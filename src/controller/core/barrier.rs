@@ -74,7 +74,7 @@ impl Barrier {
     }
 
     pub(super) fn progress(&self, key: &Key, source: &SourceInfo, cache: &dyn Lookup) -> Progress {
-        if self.is_before(cache.position(key).unwrap_or_default()) || !cache.covers(key) {
+        if self.is_reached_at(cache.position(key).unwrap_or_default()) || !cache.covers(key) {
             return Progress::Passed;
         }
         let held = cache.identity(key);
@@ -113,7 +113,7 @@ impl Barrier {
         from: &str,
     ) -> bool {
         let Effect::Stored { uid, version, labels } = &self.effect else { return false };
-        if self.is_before(from) {
+        if self.is_reached_at(from) {
             return false;
         }
         let is_held = cache.identity(key).is_some_and(|held| held.uid() == uid && held.version() == version);
@@ -124,7 +124,7 @@ impl Barrier {
     }
 
     /// Whether a watch at `position` has come past this write. That is the usual case, and takes no look at the object.
-    fn is_before(&self, position: &str) -> bool {
+    fn is_reached_at(&self, position: &str) -> bool {
         matches!(&self.effect, Effect::Stored { version, .. } if reached(position, version))
     }
 

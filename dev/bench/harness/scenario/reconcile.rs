@@ -11,7 +11,8 @@ use crate::{
     bench::Bench, catalog::Scenario, corpus::Corpus, process::Process, relay::Relay, results::quantile,
 };
 
-const EVENTS: usize = 400;
+/// A dozen are then past the 99th percentile. With four, it differed threefold between runs.
+const EVENTS: usize = 1200;
 
 /// Lets the contender finish with one event before the server starts on the next.
 const PAUSE: Duration = Duration::from_millis(2);
