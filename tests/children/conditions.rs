@@ -227,9 +227,8 @@ struct WholeSpec {}
 #[tokio::test]
 async fn a_note_that_somebody_keeps_removing_comes_back_ever_less_often() {
     let world = World::new().await;
-    world.widget("w").await;
-    prepend(&world, "Audited").await;
     let (_operator, run) = world.first_run().await;
+    prepend(&world, "Audited").await;
     let mut restored = Vec::new();
     for _ in 0..5 {
         let mut entries = world.get::<Widget>("w").await.unwrap().metadata.managed_fields.unwrap();

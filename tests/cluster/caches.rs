@@ -277,3 +277,17 @@ async fn transforms_and_index_keys_add_up() {
     assert_eq!(value(&cache.get((&world.namespace, "ax")).unwrap().unwrap()), "12");
     assert_eq!(names(&cache, Query::all().index("letter", "a").index("letter", "x")), ["ax"]);
 }
+
+#[tokio::test]
+async fn after_a_large_list_the_watch_goes_on_from_its_version_in_a_request_of_its_own() {
+    let world = World::new().await;
+    for name in ["a", "b", "c"] {
+        world.config_map(name, &"x".repeat(400_000)).await;
+    }
+    let cache = Cache::start(world.proxy.client(), world.watch::<ConfigMap>());
+    let resumes = |request: &Request| request.is_watch() && request.query("resourceVersion").is_some();
+    eventually("the watch", async || world.proxy.requests().iter().any(resumes)).await;
+    world.delete::<ConfigMap>("b").await;
+    eventually("the delete", async || cache.health().objects == 2).await;
+    assert_eq!(cache.health().relists, 0);
+}
