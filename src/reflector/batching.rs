@@ -24,6 +24,9 @@ const WINDOW: Duration = Duration::from_millis(100);
 /// A shorter wait is the connection's task handing over what had already arrived.
 pub(super) const DRY: Duration = Duration::from_micros(100);
 
+/// After a wait of this length, the runtime's other threads have gone to sleep.
+const LONE: Duration = Duration::from_millis(1);
+
 /// What may collect while a watch waits: half of Linux's smallest default receive buffer.
 pub(super) const BATCH_BYTES: usize = 64 << 10;
 
@@ -122,6 +125,11 @@ impl<'a> Batcher<'a> {
 
     pub(super) fn count_event(&mut self) {
         self.is_busy = self.batching.count(Instant::now());
+    }
+
+    /// Whether a chunk that was waited for this long comes alone, to watches that have little to do.
+    pub(super) fn is_lone(&self, waited: Duration) -> bool {
+        !self.is_busy && waited >= LONE
     }
 
     /// Waits for a chunk, and notes whether there was none to be had at first.

@@ -3,7 +3,10 @@
 use std::{ops::Range, time::Duration};
 
 use futures::future::{BoxFuture, OptionFuture};
-use tokio::time::{Instant, sleep};
+use tokio::{
+    task::yield_now,
+    time::{Instant, sleep},
+};
 
 use super::{
     alarm::Alarm,
@@ -91,6 +94,12 @@ impl<'a> Reader<'a> {
             let waited = arrived - asked;
             waiting_since = None;
             batcher.admit(chunk.len()).await;
+            // With two tasks ready, tokio wakes another thread, which on a busy machine can cost this one its core. So
+            // the connection gets its turn before the event is delivered, and the subscribers before the next read.
+            let is_lone = !self.is_listing() && batcher.is_lone(waited);
+            if is_lone {
+                yield_now().await;
+            }
             listed_bytes += if self.is_listing() { chunk.len() } else { 0 };
             events.push(&chunk);
             while let Some(event) = events.read().map_err(|why| call.malformed(why))? {
@@ -115,6 +124,9 @@ impl<'a> Reader<'a> {
                     return Ok(Ended::Listed);
                 }
                 events.release();
+                if is_lone {
+                    yield_now().await;
+                }
                 continue;
             }
             paused += if waited >= LONG_PAUSE { waited } else { Duration::ZERO };
