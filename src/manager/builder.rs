@@ -2,16 +2,21 @@
 
 use std::{fmt, time::Duration};
 
+use kube::Client;
+
 use super::{
-    coordination::Coordinate,
+    coordination::Coordination,
     rights::Rights,
     server::Server,
     task::{Stop, Task},
 };
 use crate::{
-    Caches, ControllerBuilder, LeaderElection, Monitor, Namespaces, Object, Sharding, Watch,
+    Caches, ControllerBuilder, Error, LeaderElection, Monitor, Namespaces, Object, Sharding, Watch,
     controller::Registration, error::BoxError,
 };
+
+/// The call that declares an election or shards names this function, so a program links only what it uses.
+type Coordinate = fn(&mut Manager, &Client) -> Result<Option<Coordination>, Error>;
 
 /// Runs controllers, shares their caches, and stops them cleanly.
 ///

@@ -10,6 +10,7 @@ mod lifecycle;
 mod outline;
 mod phase;
 mod plan;
+mod replicas;
 pub(crate) mod rights;
 mod role;
 mod run_once;

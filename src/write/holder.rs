@@ -10,7 +10,7 @@ use super::{
     request::{Body, Request},
     snapshot::Snapshot,
 };
-use crate::{Error, children::marks::is_holder_label};
+use crate::Error;
 
 /// One controller, as the holder of its finalizers.
 #[derive(Clone, Default)]
@@ -66,31 +66,6 @@ impl Holder {
 /// It has the object's own UID. A copy of the object has its finalizer and labels too, and must not be cleaned up for those.
 fn uid_label(holder_label: &str) -> String {
     format!("{holder_label}-uid")
-}
-
-/// Takes holder labels out of the body of a write, at any depth. Reconcilers copy an object's labels into Pod templates
-/// and selectors, where a new one restarts Pods or is refused.
-pub(super) fn remove_copied_labels(body: &mut Value) {
-    match body {
-        Value::Object(members) => {
-            members.retain(|name, value| !(is_holder_label(name) && value.is_string()));
-            members.values_mut().for_each(remove_copied_labels);
-        }
-        Value::Array(items) => items.iter_mut().for_each(remove_copied_labels),
-        _ => {}
-    }
-}
-
-/// The same for a patch. The object's own metadata stays as it is, as a patch may set all of its labels at once.
-pub(super) fn remove_copied_labels_from_patch(patch: &mut Value) {
-    for (_, part) in patch.as_object_mut().into_iter().flatten().filter(|(name, _)| *name != "metadata") {
-        remove_copied_labels(part);
-    }
-    let is_of_metadata =
-        |step: &Value| step["path"].as_str().is_some_and(|path| path.starts_with("/metadata"));
-    for step in patch.as_array_mut().into_iter().flatten().filter(|step| !is_of_metadata(step)) {
-        remove_copied_labels(step);
-    }
 }
 
 /// Makes the controller the holder of those of its finalizers that the object has. The outcome is `Nothing` if the

@@ -8,7 +8,7 @@ use kube::api::ObjectMeta;
 use serde::Serialize;
 use serde_json::{Map, Value};
 
-use super::{digest::hash_value, hash::quick_hash, holder::remove_copied_labels, target::Target};
+use super::{copied_labels::remove_copied_labels, digest::hash_value, hash::quick_hash, target::Target};
 use crate::{
     Error,
     children::marks::{HOLDER_PREFIX, is_holder_label},

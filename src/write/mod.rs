@@ -13,6 +13,7 @@
 mod applier;
 mod apply;
 mod condition;
+mod copied_labels;
 pub(crate) mod digest;
 mod facts;
 mod field_set;

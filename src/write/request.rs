@@ -8,8 +8,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    applier::Applier, holder::remove_copied_labels_from_patch, manifest::Manifest, options::WriteOptions,
-    target::Target,
+    applier::Applier, copied_labels::remove_copied_labels_from_patch, manifest::Manifest,
+    options::WriteOptions, target::Target,
 };
 use crate::{
     Error,

@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::run::Program;
+use super::run::{Program, Standing};
 use crate::{
     Object,
     controller::{
@@ -10,16 +10,6 @@ use crate::{
         context::{Claimed, Context},
     },
 };
-
-/// Where an object stands with the controller's selectors.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Standing {
-    Selected,
-    /// It has left, and stays in the cache until its finalizer is off: see `cleans_up_on_leaving`.
-    Leaving,
-    /// It has left the cache, and is being deleted.
-    Left,
-}
 
 impl<K: Object> Program<K> {
     pub(super) async fn serve(

@@ -7,7 +7,7 @@ use kube::Client;
 use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::{course::Standing, outcome::Outcome};
+use super::outcome::Outcome;
 use crate::{
     Cache, Cached, Error, ErrorKind, Event, Key, Object,
     children::marks::is_holder_label,
@@ -38,6 +38,16 @@ pub(in crate::controller) struct Program<K> {
     pub(in crate::controller) needs_finalizer: Option<Need<K>>,
     pub(in crate::controller) on_error: Option<ErrorHook<K>>,
     pub(in crate::controller) on_gone: Option<GoneHook<K>>,
+}
+
+/// Where an object stands with the controller's selectors.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Standing {
+    Selected,
+    /// It has left, and stays in the cache until its finalizer is off: see `cleans_up_on_leaving`.
+    Leaving,
+    /// It has left the cache, and is being deleted.
+    Left,
 }
 
 impl<K: Object> Program<K> {
