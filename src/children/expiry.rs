@@ -80,7 +80,8 @@ pub(super) fn before_creation(
     else {
         return Ok(None);
     };
-    let Some(note) = find_note(&facts.owner, &tie.child.address(), annotations, manager) else {
+    let declaration = declaration_of(annotations, manager);
+    let Some(note) = declaration.and_then(|it| find_note(&facts.owner, &tie.child.address(), it)) else {
         // The cached owner may be older than its note.
         return Ok((!facts.is_owner_fresh).then_some(Step::Ask(Question::Owner)));
     };
@@ -135,12 +136,11 @@ impl Expiry {
         };
         let for_job = (spec[TTL_FIELD] != ttl).then(|| json!({"spec": {TTL_FIELD: ttl}}));
         let name = note_name(&address);
-        let earlier = owner.finished_jobs.get(&name);
-        if earlier.and_then(|text| Note::parse(text)).is_some_and(|note| note.declaration == declaration) {
+        if find_note(owner, &address, declaration).is_some() {
             return Ok(Self { for_owner: None, for_job });
         }
         let mut notes = Map::new();
-        if earlier.is_none() && owner.finished_jobs.len() >= NOTES {
+        if !owner.finished_jobs.contains_key(&name) && !has_room_for_note(owner) {
             let surplus = named.map(|named| surplus_notes(parent, owner, named.iter())).unwrap_or_default();
             let oldest = surplus.iter().min_by_key(|(_, text)| Note::parse(text).map(|note| note.time));
             let Some((oldest, _)) = oldest else { return Ok(Self::default()) };
@@ -177,20 +177,18 @@ fn surplus_notes<'a>(
     let mut surplus = owner.finished_jobs.clone();
     surplus
         .retain(|_, text| Note::parse(text).is_some_and(|note| parent.controller.is_called(note.controller)));
-    for address in named.filter(|address| address.resource.is("batch", "jobs")) {
+    for address in named.filter(|address| address.resource.is_job()) {
         surplus.remove(&note_name(address));
     }
     surplus
 }
 
-fn find_note<'a>(
-    owner: &'a Owner,
-    job: &Address,
-    annotations: &BTreeMap<String, String>,
-    manager: &str,
-) -> Option<Note<'a>> {
-    let note = Note::parse(owner.finished_jobs.get(&note_name(job))?)?;
-    (Some(note.declaration) == declaration_of(annotations, manager)).then_some(note)
+pub(crate) fn has_room_for_note(owner: &Owner) -> bool {
+    owner.finished_jobs.len() < NOTES
+}
+
+fn find_note<'a>(owner: &'a Owner, job: &Address, declaration: &str) -> Option<Note<'a>> {
+    Note::parse(owner.finished_jobs.get(&note_name(job))?).filter(|note| note.declaration == declaration)
 }
 
 fn declaration_of<'a>(annotations: &'a BTreeMap<String, String>, manager: &str) -> Option<&'a str> {

@@ -48,6 +48,10 @@ pub(crate) struct Named {
     pub(crate) ignores_readiness: bool,
     /// The run has deleted it, and a cache may not know that yet.
     pub(crate) is_deleted: bool,
+    /// It is a Job, and its call has let it expire if it has finished.
+    pub(crate) is_expiry_judged: bool,
+    /// That Job, if its owner had no room for a further note.
+    pub(crate) job_awaiting_room: Option<Snapshot>,
 }
 
 #[derive(Clone)]

@@ -95,6 +95,10 @@ pub(crate) fn is_holder_label(name: &str) -> bool {
     name.starts_with(HOLDER_PREFIX)
 }
 
+pub(crate) fn is_conditions_note(manager: &str) -> bool {
+    manager.starts_with(CONDITIONS_NOTE_PREFIX)
+}
+
 /// Instances of one operator differ in nothing but their selectors, so those are what names them.
 pub(crate) fn holder_name(labels: &str, fields: &str) -> String {
     format!("{:08x}", fnv1a(&format!("{labels}\n{fields}")))

@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     Error,
+    children::marks::is_conditions_note,
     write::{Body, Purpose, Request, Snapshot, Subresource, Target, Verb, foresee_takeover},
 };
 
@@ -117,6 +118,9 @@ impl Outlook {
         if self.planned == self.stored {
             return reply.clone();
         }
+        if is_conditions_note(&request.manager) {
+            return self.with_entry_of(&request.manager, reply);
+        }
         if is_plain_patch(request) || request.verb == Verb::Replace {
             return self.with_part_of(request, reply);
         }
@@ -139,6 +143,18 @@ impl Outlook {
             (reply.clone(), three_way(&self.stored["status"], &reply["status"], &self.planned["status"]))
         };
         set_member(&mut object, "status", status);
+        object
+    }
+
+    /// The planned object, with this manager's entry of `managedFields` as `reply` has it.
+    fn with_entry_of(&self, manager: &str, reply: &Value) -> Value {
+        let entries = |object: &Value, is_its: bool| {
+            let all = object["metadata"]["managedFields"].as_array().into_iter().flatten();
+            all.filter(|entry| (entry["manager"] == manager) == is_its).cloned().collect::<Vec<_>>()
+        };
+        let mut object = self.planned.clone();
+        let merged = [entries(&self.planned, false), entries(reply, true)].concat();
+        set_member(&mut object["metadata"], "managedFields", merged.into());
         object
     }
 

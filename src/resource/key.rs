@@ -27,14 +27,7 @@ impl Key {
             // No namespace has such a name, and cutting it short might name one that exists.
             return Self::namespaced(&namespace.replace(SEPARATOR, "\u{fffd}"), name);
         }
-        // A run makes many keys, and this allocates once where joining strings would twice.
-        let mut buffer = [0; 128];
-        let short = buffer.get_mut(..namespace.len() + 1 + name.len()).and_then(|joined| {
-            joined[..namespace.len()].copy_from_slice(namespace.as_bytes());
-            joined[namespace.len() + 1..].copy_from_slice(name.as_bytes());
-            str::from_utf8(joined).ok()
-        });
-        Self(short.map_or_else(|| [namespace, SEPARATOR, name].concat().into(), Into::into))
+        Self([namespace, SEPARATOR, name].concat().into())
     }
 
     /// The key of an object.

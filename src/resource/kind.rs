@@ -55,6 +55,10 @@ impl GroupResource {
             rest.and_then(|it| it.strip_prefix('.')) == Some(group)
         }
     }
+
+    pub(crate) fn is_job(&self) -> bool {
+        self.is("batch", "jobs")
+    }
 }
 
 /// A served resource, without its Rust type.
@@ -95,7 +99,7 @@ impl Kind {
     }
 
     pub(crate) fn is_job(&self) -> bool {
-        self.resource.is("batch", "jobs")
+        self.resource.is_job()
     }
 
     /// Whether the API server itself defines it, and no CRD or other server.

@@ -3,12 +3,13 @@
 //! `readiness` judges one object. `summary` turns a run and its children into conditions, and `patch` says how to
 //! put those into a stored status, in the form that `schema` has found the CRD to take. `write` takes that patch
 //! through conflicts and refusals. `apply` does as much for the conditions in a status that the reconciler applies,
-//! and `notes` stores which those are.
+//! by what `list` finds of their other writers, and `notes` stores which they are.
 
 mod apply;
 mod built_in;
 pub mod conditions;
 mod custom;
+mod list;
 mod notes;
 mod patch;
 mod readiness;

@@ -3,54 +3,136 @@
 //! `managedFields` gives such a list one owner, and none to its entries. So the note is the name of a field manager
 //! that applies an empty status. Unlike an annotation, that takes no further right and is never copied. This is a
 //! format: see `docs/reference/stored-formats.md`.
+//!
+//! A list that is all the applier's has notes too, as its first other writer may come while no operator runs.
 
 use serde_json::json;
 
+use super::list::{ConditionList, Sharing};
 use crate::{
     Error,
-    children::marks::{CONDITIONS_NOTE_PREFIX, fnv1a},
-    write::{Manifest, Metadata, Purpose, Request},
+    children::marks::{CONDITIONS_NOTE_PREFIX, fnv1a, is_conditions_note},
+    write::{Apply, Manifest, Purpose, Request},
 };
 
 /// More would not fit the 128 bytes of a manager's name.
 const TYPES_IN_A_NOTE: usize = 11;
 
-#[derive(Clone, Copy)]
-pub(super) enum Change {
-    Add,
-    Remove,
+/// The notes of one applier on one version of an object, held against the types that it declares.
+pub(super) struct Notes {
+    /// With those of its predecessors.
+    stored: Vec<String>,
+    missing: Vec<String>,
+    /// Those that name a type which is not declared, or are a predecessor's.
+    surplus: Vec<String>,
+    /// A note must not be all of the status, or it would replace that, or take it along when it goes.
+    may_add: bool,
+    may_remove: bool,
 }
 
-impl Change {
-    /// It goes to the same status as `apply`.
-    pub(super) fn request(self, note: &str, apply: &Request) -> Result<Request, Error> {
-        let content = match self {
-            Self::Add => json!({"status": {}}),
-            Self::Remove => json!({}),
-        };
-        let body = Manifest::from_value(&apply.target, &content)?.into();
-        Ok(Request { body, purpose: Purpose::Bookkeeping, manager: note.into(), ..apply.clone() })
+pub(super) enum Change<'a> {
+    Add(&'a str),
+    Remove(&'a str),
+}
+
+impl Notes {
+    pub(super) fn of(list: &ConditionList, apply: &Apply, types: &[String]) -> Self {
+        let prefixes: Vec<_> = apply.managers().map(prefix).collect();
+        let stored = list.managers().filter(|name| prefixes.iter().any(|prefix| name.starts_with(prefix)));
+        let has_no_key = matches!(list.sharing, Sharing::Ours | Sharing::Shared);
+        let types = if has_no_key { types } else { &[] };
+        let stored: Vec<_> = stored.map(Into::into).collect();
+        let (missing, surplus) = missing_and_surplus(&stored, &apply.request.manager, types);
+        let may_remove = !list.managers().all(is_conditions_note);
+        Self { stored, missing, surplus, may_add: list.status_has_owned_members(), may_remove }
+    }
+
+    pub(super) fn are_right(&self) -> bool {
+        self.missing.is_empty() && self.surplus.is_empty()
+    }
+
+    pub(super) fn has(&self, type_: &str) -> bool {
+        names(&self.stored, &hash(type_))
+    }
+
+    pub(super) fn additions(&self) -> impl Iterator<Item = Change<'_>> {
+        self.missing.iter().filter(|_| self.may_add).map(|note| Change::Add(note))
+    }
+
+    /// Additions come first, so that no type is ever without a note.
+    pub(super) fn changes(&self) -> impl Iterator<Item = Change<'_>> {
+        self.additions()
+            .chain(self.surplus.iter().filter(|_| self.may_remove).map(|note| Change::Remove(note)))
     }
 }
 
-/// The notes that say that `manager` has these types.
-pub(super) fn notes_for(manager: &str, types: &[String]) -> Vec<String> {
-    let mut hashes: Vec<_> = types.iter().map(|type_| hash(type_)).collect();
-    hashes.sort_unstable();
-    hashes.dedup();
-    hashes.chunks(TYPES_IN_A_NOTE).map(|some| format!("{}-{}", prefix(manager), some.join("."))).collect()
+/// Which notes a write has sent, and how that went.
+pub(super) struct SentNotes {
+    /// They are not sent again, as the server may not have stored them.
+    names: Vec<String>,
+    /// A policy's. It would meet every later note too.
+    pub(super) refusal: Option<Error>,
 }
 
-/// The notes of these managers that an object has.
-pub(super) fn notes_on<'a>(metadata: &Metadata, managers: impl Iterator<Item = &'a str>) -> Vec<String> {
-    let prefixes: Vec<_> = managers.map(prefix).collect();
-    let names = metadata.writers.iter().map(|writer| &writer.manager);
-    names.filter(|name| prefixes.iter().any(|prefix| name.starts_with(prefix))).cloned().collect()
+impl SentNotes {
+    pub(super) fn after(refusal: Option<Error>) -> Self {
+        Self { names: Vec::new(), refusal }
+    }
+
+    /// The request for the first of `changes` that is still to be sent. It goes to the same status as `apply`.
+    pub(super) fn next<'a>(
+        &self,
+        mut changes: impl Iterator<Item = Change<'a>>,
+        apply: &Request,
+    ) -> Result<Option<Request>, Error> {
+        let is_unsent =
+            |(Change::Add(note) | Change::Remove(note)): &Change<'_>| !self.names.iter().any(|it| it == note);
+        let (note, content) = match changes.find(is_unsent) {
+            _ if apply.options.dry_run || self.refusal.is_some() => return Ok(None),
+            None => return Ok(None),
+            Some(Change::Add(note)) => (note, json!({"status": {}})),
+            Some(Change::Remove(note)) => (note, json!({})),
+        };
+        let body = Manifest::from_value(&apply.target, &content)?.into();
+        Ok(Some(Request { body, purpose: Purpose::Bookkeeping, manager: note.into(), ..apply.clone() }))
+    }
+
+    /// A note that is turned down is no error, as the apply may land all the same.
+    pub(super) fn answered(&mut self, note: &str, answer: Result<(), Error>) -> Result<(), Error> {
+        self.names.push(note.into());
+        match answer {
+            Err(error) if matches!(error.code(), Some(400 | 403)) => self.refusal = Some(error),
+            Err(error) if error.is_absent() || error.is_invalid() => {}
+            answer => answer?,
+        }
+        Ok(())
+    }
+
+    /// The apply may have mended an invalid status, on which no note could land.
+    pub(super) fn try_again(&mut self) {
+        self.names.clear();
+    }
 }
 
-pub(super) fn is_noted(type_: &str, notes: &[String]) -> bool {
-    let hash = hash(type_);
-    notes.iter().filter_map(|note| note.rsplit('-').next()).any(|hashes| hashes.contains(&hash))
+/// A further type gets a note of its own, so one that comes and goes costs one write each time.
+fn missing_and_surplus(stored: &[String], manager: &str, types: &[String]) -> (Vec<String>, Vec<String>) {
+    let prefix = prefix(manager);
+    let mut wanted: Vec<_> = types.iter().map(|type_| hash(type_)).collect();
+    wanted.sort_unstable();
+    wanted.dedup();
+    let (kept, surplus): (Vec<_>, Vec<_>) = stored.iter().cloned().partition(|note| {
+        note.starts_with(&prefix) && hashes_in(note).all(|hash| wanted.iter().any(|it| it == hash))
+    });
+    wanted.retain(|hash| !names(&kept, hash));
+    (wanted.chunks(TYPES_IN_A_NOTE).map(|some| format!("{prefix}-{}", some.join("."))).collect(), surplus)
+}
+
+fn names(notes: &[String], hash: &str) -> bool {
+    notes.iter().flat_map(|note| hashes_in(note)).any(|noted| noted == hash)
+}
+
+fn hashes_in(note: &str) -> impl Iterator<Item = &str> {
+    note.rsplit('-').next().unwrap_or_default().split('.')
 }
 
 fn prefix(manager: &str) -> String {
@@ -68,12 +150,15 @@ mod tests {
     #[test]
     fn a_note_has_the_stored_form_and_fits_a_managers_name() {
         let types = ["foobar", "a", "foobar"].map(String::from);
-        assert_eq!(notes_for("a", &types), ["kubeloop-conditions-e40c292c-bf9cf968.e40c292c"]);
+        assert_eq!(
+            missing_and_surplus(&[], "a", &types).0,
+            ["kubeloop-conditions-e40c292c-bf9cf968.e40c292c"]
+        );
 
         let types: Vec<_> = (0..30).map(|number| format!("Step{number}")).collect();
-        let notes = notes_for("widgets", &types);
+        let (notes, _) = missing_and_surplus(&[], "widgets", &types);
         assert_eq!(notes.iter().map(String::len).collect::<Vec<_>>(), [127, 127, 100]);
-        assert!(types.iter().all(|type_| is_noted(type_, &notes)));
-        assert!(!is_noted("widgets", &notes));
+        assert!(types.iter().all(|type_| names(&notes, &hash(type_))) && !names(&notes, &hash("widgets")));
+        assert_eq!(missing_and_surplus(&notes, "widgets", &types), (vec![], vec![]));
     }
 }

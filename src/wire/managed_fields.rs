@@ -8,7 +8,7 @@ use super::{
     parts,
     protobuf::fields::{Fields, Value},
 };
-use crate::children::marks::CONDITIONS_NOTE_PREFIX;
+use crate::children::marks::is_conditions_note;
 
 /// Which entry of an object is wanted.
 #[derive(PartialEq)]
@@ -53,7 +53,7 @@ fn protobuf_tree_of<'a>(object: &'a [u8], wanted: &EntryName<'_>) -> Option<&'a 
 
 /// A note of conditions has no fixed name that a controller could ask for.
 fn is_kept(manager: &str, managers: &BTreeSet<String>) -> bool {
-    managers.contains(manager) || manager.starts_with(CONDITIONS_NOTE_PREFIX)
+    managers.contains(manager) || is_conditions_note(manager)
 }
 
 /// `member` is the whole JSON member, with any comma. The result is empty if no entry is left.

@@ -190,6 +190,11 @@ impl Apply {
         facts.memo.as_ref().is_some_and(|memo| memo.repeats(self.declaration))
     }
 
+    /// Its field manager, and those whose applies it continues.
+    pub(crate) fn managers(&self) -> impl Iterator<Item = &str> {
+        self.inheritance.predecessors.iter().map(String::as_str).chain([&*self.request.manager])
+    }
+
     fn ready(&self, why: Cow<'static, str>) -> Prepared {
         let why = self.forced.map_or(why, Cow::Borrowed);
         Prepared::Ready(Box::new(Request { purpose: Purpose::Apply(why), ..self.request.clone() }))

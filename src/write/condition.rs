@@ -86,7 +86,7 @@ pub(super) fn needs_propagation(request: &Request) -> bool {
     let resource = &request.target.kind.resource;
     request.verb == Verb::Delete
         && request.options.propagation.is_none()
-        && (resource.is("batch", "jobs") || resource.is("", "replicationcontrollers"))
+        && (resource.is_job() || resource.is("", "replicationcontrollers"))
 }
 
 /// As opposed to a conflict between field managers, which no second attempt gets past.

@@ -67,6 +67,13 @@ impl Outcome {
         matches!(self, Self::Written(_))
     }
 
+    pub(crate) fn object(&self) -> Option<&Snapshot> {
+        match self {
+            Self::Written(object) | Self::Untouched(object) => Some(object),
+            Self::Nothing => None,
+        }
+    }
+
     pub(crate) fn into_object(self) -> Option<Snapshot> {
         match self {
             Self::Written(object) | Self::Untouched(object) => Some(object),

@@ -10,7 +10,7 @@ use super::{
     hash::{quick_hash, quick_hasher},
     snapshot::Snapshot,
 };
-use crate::wire::fingerprint::hash_metadata;
+use crate::{Error, wire::fingerprint::hash_metadata};
 
 /// An owner that was refused a child tries again after as long as it has been refused, within these bounds.
 const REFUSAL_RETRY: (Duration, Duration) = (Duration::from_secs(1), Duration::from_mins(5));
@@ -34,6 +34,7 @@ pub(crate) struct AppliedConditions {
     pub(crate) types: Vec<String>,
     /// Their list has no key, and others write to it too.
     pub(crate) is_shared: bool,
+    pub(crate) refusal_of_notes: Option<Error>,
 }
 
 impl Memo {
@@ -58,6 +59,11 @@ impl Memo {
             self.version = version;
         }
         self.version == version
+    }
+
+    /// It proves nothing until it is settled again.
+    pub(crate) fn unsettle(&mut self) {
+        (self.version, self.fingerprint) = (0, 0);
     }
 
     /// `object` is the reply to an apply of `declaration`, or was proven not to need one.

@@ -22,7 +22,7 @@ use super::{
 };
 use crate::{
     Error,
-    children::marks::CONDITIONS_NOTE_PREFIX,
+    children::marks::is_conditions_note,
     wire::{
         field_tree,
         managed_fields::{self, EntryName},
@@ -249,7 +249,7 @@ impl<'a> Comparison<'a> {
 
 /// Its empty status would read as all of the status.
 fn is_note(entry: &ManagedFieldsEntry) -> bool {
-    entry.manager.as_ref().is_some_and(|manager| manager.starts_with(CONDITIONS_NOTE_PREFIX))
+    entry.manager.as_deref().is_some_and(is_conditions_note)
 }
 
 fn is_empty(value: &Value) -> bool {

@@ -1,31 +1,26 @@
-//! How conditions are written: beside other writers', and into a CRD with a shape of its own.
+//! How reported conditions are written: beside other writers', and into a CRD with a shape of its own.
 
-use std::{
-    sync::Arc,
-    time::{Duration, Instant},
-};
+use std::sync::Arc;
 
-use k8s_openapi::api::core::v1::Pod;
 use kube::{
-    CustomResource, CustomResourceExt, ResourceExt,
+    CustomResource, CustomResourceExt,
     api::{Patch, PatchParams},
 };
-use kubeloop::{Action, Cleanup, Context, Predecessor, Reasons, Retry, Watch, predicate};
+use kubeloop::{Action, Cleanup, Context, Reasons, Retry, Watch, predicate};
 use kubeloop_testkit::{Fault, Request, eventually};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::support::{
-    Widget, WidgetStatus, World,
-    objects::pod_spec,
-    runs::{HOUR, Run, Runs},
+    Widget, World,
+    runs::{HOUR, Runs},
 };
 
-const TIME: &str = "2020-01-01T00:00:00Z";
+pub const TIME: &str = "2020-01-01T00:00:00Z";
 
 /// Another controller puts a condition first in the list, which the schema does not key.
-async fn prepend(world: &World, type_: &str) {
+pub async fn prepend(world: &World, type_: &str) {
     let condition = json!({"type": type_, "status": "True", "reason": "Theirs", "message": "", "lastTransitionTime": TIME});
     let step = if world.get::<Widget>("w").await.unwrap().status.is_some() {
         json!({"op": "add", "path": "/status/conditions/0", "value": condition})
@@ -37,7 +32,7 @@ async fn prepend(world: &World, type_: &str) {
 }
 
 /// Each as `Type=Status:Reason`.
-async fn conditions(world: &World) -> Vec<String> {
+pub async fn conditions(world: &World) -> Vec<String> {
     let list = world.get::<Widget>("w").await.unwrap().status.unwrap_or_default().conditions;
     list.iter().map(|it| format!("{}={}:{}", it.type_, it.status, it.reason)).collect()
 }
@@ -130,191 +125,6 @@ async fn further_conditions_are_written_by_a_failed_run_and_a_cleanup_and_stay_u
     until_conditions(&world, &["Tuned=True:Done"]).await;
     world.delete::<Widget>("w").await;
     until_conditions(&world, &["Tuned=True:Done", "Draining=True:Busy"]).await;
-}
-
-/// Applies a status with these conditions, each true.
-async fn apply_conditions(run: &Run, types: &[&str], reason: &str) {
-    let condition = |type_| json!({"type": type_, "status": "True", "reason": reason, "message": "", "lastTransitionTime": TIME});
-    let conditions: Vec<_> = types.iter().map(condition).collect();
-    run.apply_status(&*run.object, json!({"size": types.len(), "conditions": conditions})).await.unwrap();
-}
-
-#[tokio::test]
-async fn an_applied_status_replaces_only_its_own_conditions_in_a_list_with_no_key() {
-    let world = World::new().await;
-    let (_operator, run) = world.first_run().await;
-    apply_conditions(&run, &["Built", "Slow", "Old"], "First").await;
-    apply_conditions(&run, &["Built", "Slow"], "First").await;
-    assert_eq!(conditions(&world).await, ["Built=True:First", "Slow=True:First"]);
-    assert_eq!(world.take_writes().len(), 2);
-
-    // The cache does not show the other writer, so the apply has to find out from its conflict.
-    let late = world.hold_watch("widgets");
-    prepend(&world, "Audited").await;
-    apply_conditions(&run, &["Built", "Tested"], "Second").await;
-    let expected = ["Audited=True:Theirs", "Built=True:Second", "Tested=True:Second"];
-    assert_eq!(conditions(&world).await, expected);
-    drop(late);
-
-    run.get::<Widget>("w").await.unwrap();
-    world.take_writes();
-    apply_conditions(&run, &["Built", "Tested"], "Second").await;
-    assert_eq!(world.take_writes().len(), 0);
-
-    apply_conditions(&run, &[], "").await;
-    assert_eq!(conditions(&world).await, ["Audited=True:Theirs"]);
-    assert_eq!(world.get::<Widget>("w").await.unwrap().status.unwrap().size, 0);
-}
-
-#[tokio::test]
-async fn a_type_that_a_later_process_drops_leaves_a_shared_list_and_so_does_its_note() {
-    let world = World::new().await;
-    world.widget("w").await;
-    prepend(&world, "Audited").await;
-    let operator = |world: &World, name| {
-        let mut manager = world.manager();
-        let widgets = manager.controller(name, Watch::<Widget>::all());
-        let predecessor = (name != "widgets").then_some(Predecessor::Controller("widgets"));
-        let runs = Runs::of(widgets.succeeds(predecessor));
-        (manager, runs)
-    };
-    let lives: [(_, &[&str], _); 4] = [
-        ("widgets", &["Built", "Slow", "Old"], 3),
-        ("widgets", &["Built", "Slow", "Old"], 0),
-        ("widgets", &["Built", "Slow"], 4),
-        ("renamed", &["Built"], 5),
-    ];
-    for (name, types, most_writes) in lives {
-        let (manager, mut runs) = operator(&world, name);
-        let _operator = world.run(manager);
-        apply_conditions(&runs.next().await, types, "First").await;
-        let ours = types.iter().map(|type_| format!("{type_}=True:First"));
-        let expected: Vec<_> = ["Audited=True:Theirs".into()].into_iter().chain(ours).collect();
-        assert_eq!((conditions(&world).await, notes(&world).await), (expected, 1));
-        let writes = world.take_writes();
-        assert!(writes.len() <= most_writes, "{name} with {types:?}");
-        assert!(name == "renamed" || writes.iter().all(|write| write.path().ends_with("/status")));
-    }
-
-    let (manager, mut runs) = operator(&world, "renamed");
-    let _operator = world.run(manager);
-    let run = runs.next().await;
-    run.apply_status(&*run.object, json!({"size": 1})).await.unwrap();
-    assert_eq!((conditions(&world).await, notes(&world).await), (vec!["Audited=True:Theirs".into()], 0));
-    assert_eq!(world.get::<Widget>("w").await.unwrap().status.unwrap().size, 1);
-}
-
-#[tokio::test]
-async fn an_atomic_status_is_applied_whole_and_gets_no_note() {
-    let world = World::new().await;
-    let mut crd = json!(Whole::crd());
-    crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"]["status"]["x-kubernetes-map-type"] =
-        "atomic".into();
-    world.plane.install_crd(&serde_json::from_value(crd).unwrap()).await.unwrap();
-    let whole = world.create::<Whole>("whole", json!({"spec": {}})).await;
-    let (_operator, run) = world.first_run().await;
-    for reason in ["First", "Second"] {
-        let built = json!({"type": "Built", "status": "True", "reason": reason, "message": "", "lastTransitionTime": TIME});
-        let stored = run.apply_status(&whole, json!({"conditions": [built]})).await.unwrap();
-        assert_eq!((&*stored.status.unwrap().conditions[0].reason, world.take_writes().len()), (reason, 1));
-    }
-}
-
-#[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]
-#[kube(group = "test.example.com", version = "v1", kind = "Whole", namespaced, status = "WidgetStatus")]
-struct WholeSpec {}
-
-#[tokio::test]
-async fn a_note_that_somebody_keeps_removing_comes_back_ever_less_often() {
-    let world = World::new().await;
-    let (_operator, run) = world.first_run().await;
-    prepend(&world, "Audited").await;
-    let mut restored = Vec::new();
-    for _ in 0..5 {
-        let mut entries = world.get::<Widget>("w").await.unwrap().metadata.managed_fields.unwrap();
-        entries.retain(|it| !it.manager.as_ref().unwrap().starts_with("kubeloop-conditions-"));
-        let version = world
-            .merge::<Widget>("w", json!({"metadata": {"managedFields": entries}}))
-            .await
-            .resource_version();
-        eventually("the cache", async || {
-            run.get::<Widget>("w").await.unwrap().unwrap().resource_version() == version
-        })
-        .await;
-        let started = Instant::now();
-        apply_conditions(&run, &["Built"], "First").await;
-        restored.push((notes(&world).await, started));
-    }
-    // The first is no mend, and the next three are free.
-    assert!(restored[..4].iter().all(|(notes, _)| *notes == 1));
-    assert!(restored[4].0 == 0 || restored[3].1.elapsed() >= Duration::from_secs(2));
-}
-
-async fn notes(world: &World) -> usize {
-    let entries = world.get::<Widget>("w").await.unwrap().metadata.managed_fields.unwrap();
-    entries.iter().filter(|it| it.manager.as_ref().unwrap().starts_with("kubeloop-conditions-")).count()
-}
-
-#[tokio::test]
-async fn the_conditions_that_a_predecessors_update_carried_along_stay() {
-    let world = World::new().await;
-    world.widget("w").await;
-    let theirs = json!({"type": "Audited", "status": "True", "reason": "Theirs", "message": "", "lastTransitionTime": TIME});
-    let update = Patch::Merge(json!({"status": {"conditions": [theirs]}}));
-    let as_predecessor = PatchParams { field_manager: Some("manager".into()), ..PatchParams::default() };
-    world.api::<Widget>().patch_status("w", &as_predecessor, &update).await.unwrap();
-    let (_operator, mut runs) =
-        world.by_hand(|widgets| widgets.succeeds([Predecessor::FieldManager("manager")]));
-    let run = runs.next().await;
-    apply_conditions(&run, &[], "").await;
-    assert_eq!(conditions(&world).await, ["Audited=True:Theirs"]);
-    apply_conditions(&run, &["Built"], "First").await;
-    assert_eq!(conditions(&world).await, ["Audited=True:Theirs", "Built=True:First"]);
-}
-
-#[tokio::test]
-async fn an_applied_condition_that_is_erased_comes_back_under_a_predicate_and_ever_less_often() {
-    let world = World::new().await;
-    world.widget("w").await;
-    prepend(&world, "Audited").await;
-    let theirs =
-        json!({"status": {"conditions": world.get::<Widget>("w").await.unwrap().status.unwrap().conditions}});
-    let mut manager = world.manager();
-    let widgets = manager.controller("widgets", Watch::<Widget>::all().when(predicate::generation()));
-    let mut runs = Runs::of(widgets.backoff(HOUR, HOUR));
-    let operator = world.run(manager);
-    let run = runs.next().await;
-    apply_conditions(&run, &["Built"], "First").await;
-    drop(run);
-
-    world.merge::<Widget>("w", json!({"spec": {"size": 7}})).await;
-    for _ in 0..4 {
-        let run = runs.next().await;
-        apply_conditions(&run, &["Built"], "First").await;
-        assert_eq!(conditions(&world).await, ["Audited=True:Theirs", "Built=True:First"]);
-        drop(run);
-        let erase = Patch::Merge(&theirs);
-        world.api::<Widget>().patch_status("w", &PatchParams::default(), &erase).await.unwrap();
-    }
-    apply_conditions(&runs.next().await, &["Built"], "First").await;
-    let is_named = async || {
-        operator.monitor().report().to_string().contains("keeps removing or reordering status.conditions")
-    };
-    eventually("the fight", is_named).await;
-}
-
-#[tokio::test]
-async fn a_list_that_has_a_key_is_left_to_the_server_to_merge() {
-    let world = World::new().await;
-    let pod = world.create::<Pod>("p", json!({"spec": pod_spec("app")})).await;
-    let with_condition = |type_| json!({"conditions": [{"type": type_, "status": "True"}]});
-    let theirs = Patch::Merge(json!({"status": with_condition("Theirs")}));
-    world.api::<Pod>().patch_status("p", &PatchParams::default(), &theirs).await.unwrap();
-    let (_operator, run) = world.first_run().await;
-    run.apply_status(&pod, with_condition("First")).await.unwrap();
-    let stored = run.apply_status(&pod, with_condition("Second")).await.unwrap();
-    let types: Vec<_> = stored.status.unwrap().conditions.unwrap().into_iter().map(|it| it.type_).collect();
-    assert_eq!((types, world.take_writes().len()), (vec!["Theirs".into(), "Second".into()], 2));
 }
 
 #[derive(CustomResource, Clone, Debug, Serialize, Deserialize, JsonSchema)]

@@ -385,3 +385,18 @@ async fn an_apply_that_does_not_force_adds_to_a_child_that_an_earlier_process_cr
         assert_eq!(json!(child.unwrap().data), json!({key: "a", "value": "password"}));
     }
 }
+
+#[tokio::test]
+async fn a_mend_that_had_to_wait_comes_also_after_a_failure_that_is_not_retried() {
+    let reconcile = async |_, cx: Context| {
+        cx.apply_owned(config_map("a", "ours")).await?;
+        anyhow::bail!("the spec is wrong")
+    };
+    let stage = Stage::start(World::new().await, |it| it.owns(Watch::<ConfigMap>::all()), reconcile).await;
+    let data = async || stage.world.get::<ConfigMap>("a").await.unwrap().data;
+    let declared = data().await;
+    for _ in 0..4 {
+        stage.world.merge::<ConfigMap>("a", json!({"data": config_map("a", "theirs").data})).await;
+        eventually("the mend", async || data().await == declared).await;
+    }
+}

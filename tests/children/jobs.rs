@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use k8s_openapi::api::batch::v1::Job;
 use kube::{ResourceExt, api::DeleteParams};
-use kubeloop::{Context, Watch};
+use kubeloop::{Context, Watch, WriteOptions};
 use serde_json::{Map, json};
 
 use crate::{
@@ -52,6 +52,36 @@ async fn one_that_no_run_names_again_gets_its_ttl() {
 
     expire(&stage, "once").await;
     assert_eq!(stage.resize(0).await.len(), 0);
+    stage.assert_no_errors();
+}
+
+#[tokio::test]
+async fn it_gets_its_ttl_also_from_a_run_that_fails_for_good() {
+    let reconcile = async |widget: Arc<Widget>, cx: Context| {
+        anyhow::ensure!(widget.spec.size == 0, "the size is wrong");
+        cx.apply_owned(expiring("once")).await?;
+        Ok(())
+    };
+    let mut stage = Stage::start(World::new().await, owning_jobs, reconcile).await;
+    stage.resize(1).await;
+    assert_eq!(finish(&mut stage, "once").await, Some(3600));
+}
+
+#[tokio::test]
+async fn it_gets_the_ttl_that_was_stored_and_not_that_of_a_dry_run() {
+    let reconcile = async |widget: Arc<Widget>, cx: Context| {
+        let mut job = expiring("once");
+        if widget.spec.size == 0 {
+            cx.apply_owned(job).await?;
+        } else {
+            job.spec.as_mut().unwrap().ttl_seconds_after_finished = Some(0);
+            cx.with(WriteOptions::new().dry_run()).apply_owned(job).await?;
+        }
+        Ok(())
+    };
+    let mut stage = Stage::start(World::new().await, owning_jobs, reconcile).await;
+    stage.resize(1).await;
+    assert_eq!(finish(&mut stage, "once").await, Some(3600));
     stage.assert_no_errors();
 }
 

@@ -2,6 +2,7 @@
 //!
 //! The tests that delete owners need the real garbage collector: `cargo test --test children -- --ignored`.
 
+mod applied_conditions;
 mod blind_spots;
 mod conditions;
 mod converging;

@@ -135,9 +135,9 @@ async fn writing_an_error_condition_and_failing_still_backs_off() {
     let operator = world.run(manager);
     let waiting = || {
         let report = operator.monitor().report()["controllers"][0].clone();
-        report["skippedOwnWrites"] == 2 && report["objects"][0]["nextRunInSeconds"].is_number()
+        report["skippedOwnWrites"] == 3 && report["objects"][0]["nextRunInSeconds"].is_number()
     };
-    eventually("both writes to be skipped", || ready(waiting())).await;
+    eventually("both applies and the note to be skipped", || ready(waiting())).await;
     assert_eq!(ran.count("run"), 1);
 }
 

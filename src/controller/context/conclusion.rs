@@ -33,9 +33,7 @@ impl Context {
             Some(prune) => Box::pin(self.carry_out_prune(prune)).await.map_err(Failure::error)?,
             None => Pruned::Done,
         };
-        if self.controller().options.owned.iter().any(|kind| kind.is_job()) {
-            Box::pin(self.let_all_expire()).await.map_err(Failure::error)?;
-        }
+        self.let_all_expire(true).await.map_err(Failure::error)?;
         match pruned {
             Pruned::Done => {}
             Pruned::Outdated => {

@@ -1,6 +1,6 @@
 //! Does the I/O for every write, whatever its verb.
 
-use std::any::TypeId;
+use std::{any::TypeId, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use kube::api::GetParams;
@@ -139,7 +139,16 @@ impl Context {
         let outcome = if apply.request.is_status() {
             let is_behind = self.is_own(&target) && facts.live().is_none();
             let known = is_behind.then(|| self.newest_own_object()).flatten();
-            self.drive(target, &mut ApplyStatus::new(apply, known), facts, Some(slot)).await
+            let mut intent = ApplyStatus::new(apply, known, &facts);
+            let outcome = self.drive(target, &mut intent, facts, Some(slot)).await;
+            if let Some(refusal) = intent.refusal_of_notes().filter(|_| outcome.is_ok())
+                && self.controller().gateway.is_first_warning("refused notes".into())
+            {
+                tracing::warn!(
+                    "a condition that a later release drops may stay, as its note was refused: {refusal}"
+                );
+            }
+            outcome
         } else {
             self.drive(target, &mut apply, facts, Some(slot)).await
         };
@@ -155,6 +164,13 @@ impl Context {
     fn shares_conditions(&self, slot: u64) -> bool {
         let mut memory = self.run.memory.lock();
         memory.recall(slot).and_then(|memo| memo.conditions.as_ref()).is_some_and(|it| it.is_shared)
+    }
+
+    /// When a claim or a mend that had to wait is due. That holds however the run has ended, as the rival may be
+    /// retired meanwhile and then wakes nobody.
+    pub(in crate::controller) fn postponed_write(&self) -> Option<Duration> {
+        let mend = self.run.ledger.lock().fight.as_ref().map(|fight| fight.retry);
+        self.own_object().next_claim.into_iter().chain(mend).min()
     }
 
     /// For a run that rests on something of which no change may ever be announced.

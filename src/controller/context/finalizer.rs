@@ -1,7 +1,5 @@
 //! The finalizers of the run's own object, and the labels that name their holder.
 
-use std::time::Duration;
-
 use tokio::time::Instant;
 
 use super::handle::Context;
@@ -79,11 +77,6 @@ impl Context {
         claims.mended(&address, CLAIMED_FIELD, None, Instant::now());
         self.run.memory.lock().claims = Some(Box::new((state, claims)));
         Ok(Claimed::Written)
-    }
-
-    /// When to make a claim that had to wait. The instance that holds the object may be retired meanwhile.
-    pub(in crate::controller) fn next_claim(&self) -> Option<Duration> {
-        self.own_object().next_claim
     }
 
     /// A hash of what selectors go by, as far as the controller's own cache shows that.

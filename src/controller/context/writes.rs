@@ -143,8 +143,8 @@ impl Context {
         })
     }
 
-    /// Patches the object's status: `Patch::Merge(json!({"status": {..}}))`. It never lands on a later
-    /// object of the same name.
+    /// Patches the object's status: `Patch::Merge(json!({"status": {..}}))`. Like
+    /// [`apply_status`](Self::apply_status), it is guarded against a later object of the same name.
     pub fn patch_status<T: Object>(
         &self,
         object: &T,

@@ -57,6 +57,18 @@ pub(crate) enum Next {
     },
 }
 
+impl Next {
+    /// A backoff is left as it is, since that ends by itself.
+    pub(crate) fn at_the_latest(self, wait: Duration) -> Self {
+        let sooner = |own: Option<Duration>| Some(own.map_or(wait, |own| own.min(wait)));
+        match self {
+            Self::Succeeded { requeue } => Self::Succeeded { requeue: sooner(requeue) },
+            Self::BackOff | Self::BackOffUpTo(_) => self,
+            Self::Failed { retry } => Self::Failed { retry: sooner(retry) },
+        }
+    }
+}
+
 pub(crate) struct Start {
     pub(crate) key: Key,
     pub(crate) causes: Causes,

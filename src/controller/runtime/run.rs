@@ -23,6 +23,9 @@ use crate::{
     write::Snapshot,
 };
 
+/// For a run that is not retried by itself, and could not give a Job its TTL.
+const EXPIRY_RETRY: Duration = Duration::from_mins(1);
+
 pub(in crate::controller) type Handler<K, T> =
     Box<dyn Fn(Arc<K>, Context) -> BoxFuture<'static, Result<T, Failure>> + Send + Sync>;
 pub(in crate::controller) type ErrorHook<K> =
@@ -90,9 +93,9 @@ impl<K: Object> Program<K> {
         let serve = async {
             let action = self.serve(object.clone(), standing, cx).await?;
             cx.flush_conditions::<K>().await.map_err(Failure::error)?;
-            Ok(cx.next_claim().map_or(action, |wait| action.at_the_latest(wait)))
+            Ok(action)
         };
-        let outcome = self.outcome(isolate(limit, serve).await.flatten());
+        let mut outcome = self.outcome(isolate(limit, serve).await.flatten());
         if let Some((failure, text)) = &outcome.failure {
             if cx.is_gone(&self.cache) {
                 tracing::debug!("the run failed after its object was deleted: {text}");
@@ -104,6 +107,13 @@ impl<K: Object> Program<K> {
             }
             // Boxed, as it is large and rare.
             Box::pin(self.after_failure(object, cx, failure, text)).await;
+            // A reconciler may well fail for good because its Job has.
+            if !matches!(isolate(limit, cx.let_all_expire(false)).await, Ok(Ok(()))) {
+                outcome.next = outcome.next.at_the_latest(EXPIRY_RETRY);
+            }
+        }
+        if let Some(wait) = cx.postponed_write() {
+            outcome.next = outcome.next.at_the_latest(wait);
         }
         Some(outcome)
     }
