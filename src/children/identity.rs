@@ -19,6 +19,13 @@ pub enum Predecessor<'a> {
     FieldManager(&'a str),
     /// A finalizer whose work this controller's own now does.
     Finalizer(&'a str),
+    /// This controller, when the watch of its own kind had these selectors. Either may be empty.
+    Selectors {
+        /// As it was given to [`Watch::labels`](crate::Watch::labels).
+        labels: &'a str,
+        /// As it was given to [`Watch::fields`](crate::Watch::fields).
+        fields: &'a str,
+    },
 }
 
 pub(crate) struct ControllerIdentity {
@@ -27,6 +34,8 @@ pub(crate) struct ControllerIdentity {
     pub(crate) former_names: Vec<String>,
     pub(crate) former_managers: Arc<[String]>,
     pub(crate) former_finalizers: Vec<String>,
+    /// Each is a label selector and a field selector.
+    pub(crate) former_selectors: Vec<(String, String)>,
     /// Another controller of the same kind writes, or wrote, as one of its managers. A manager's name then does not
     /// show whose a child is.
     shares_a_manager: AtomicBool,
@@ -40,6 +49,7 @@ impl ControllerIdentity {
             former_names: Vec::new(),
             former_managers: Arc::default(),
             former_finalizers: Vec::new(),
+            former_selectors: Vec::new(),
             shares_a_manager: AtomicBool::new(false),
         }
     }
@@ -54,6 +64,9 @@ impl ControllerIdentity {
                 self.former_managers = self.former_managers.iter().cloned().chain([name.into()]).collect();
             }
             Predecessor::Finalizer(name) => self.former_finalizers.push(name.into()),
+            Predecessor::Selectors { labels, fields } => {
+                self.former_selectors.push((labels.trim().into(), fields.trim().into()));
+            }
         }
     }
 

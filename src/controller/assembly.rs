@@ -7,7 +7,7 @@ use futures::{FutureExt, stream::select_all};
 use super::{
     action::Action,
     builder::{ControllerBuilder, keep_fields},
-    leavers,
+    leavers::Scopes,
     runtime::{Dispatcher, Handler, Program, Registration},
     shared::Controller,
 };
@@ -95,9 +95,10 @@ impl<K: Object> ControllerBuilder<'_, K> {
         if self.options.has_marked_children(&scope.kind) {
             finalizers.extend(self.identity.children_finalizers());
         }
-        let holder = leavers::holder_of(finalizers, scope);
+        let scopes = Scopes::new(scope, &self.identity.former_selectors);
+        let holder = scopes.holder_of(finalizers);
         self.primary.heed_holder(&holder);
-        self.others.extend(leavers::declare_watches(&holder, scope, &self.caches));
+        self.others.extend(scopes.declare_watches(&holder, &self.caches));
         holder
     }
 }

@@ -123,6 +123,7 @@ impl<'a, K: Object> ControllerBuilder<'a, K> {
     /// | `FieldManager` | Its fields in each child and status that is applied, so that those no longer declared go. Its children are pruned when no run names them |
     /// | `Controller` | The same for the field manager of that name, and its children in other namespaces |
     /// | `Finalizer` | It gives way to this controller's own, whose cleanup does its work. If there is none, it is removed |
+    /// | `Selectors` | The cleanup of the objects that it gave a finalizer, and that are outside today's selectors |
     ///
     /// The predecessor must have stopped. Keep the line for as long as a cluster may have an object of its time.
     ///

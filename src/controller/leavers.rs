@@ -23,32 +23,55 @@ use crate::{
     write::Holder,
 };
 
-/// The controller with this primary `scope`, as the holder of `finalizers`.
-pub(super) fn holder_of(finalizers: Vec<String>, scope: &Scope) -> Holder {
+/// The primary scope of a controller, and those that it had before.
+pub(super) struct Scopes {
+    present: Scope,
+    former: Vec<Scope>,
+}
+
+impl Scopes {
+    pub(super) fn new(present: &Scope, former_selectors: &[(String, String)]) -> Self {
+        let former = |(labels, fields): &(String, String)| Scope {
+            labels: labels.clone(),
+            fields: fields.clone(),
+            local: None,
+            ..present.clone()
+        };
+        Self { present: present.clone(), former: former_selectors.iter().map(former).collect() }
+    }
+
+    /// The controller, as the holder of `finalizers`.
+    pub(super) fn holder_of(&self, finalizers: Vec<String>) -> Holder {
+        let with_label = |finalizer: String| {
+            let label = holder_label(&finalizer);
+            (finalizer, label)
+        };
+        Holder {
+            labels: finalizers.into_iter().map(with_label).collect(),
+            name: name_of(&self.present),
+            former_names: self.former.iter().map(name_of).collect(),
+        }
+    }
+
+    /// One watch for each label and scope, as a selector cannot say "or".
+    pub(super) fn declare_watches(&self, holder: &Holder, caches: &Caches) -> Vec<Box<dyn AnyDeclared>> {
+        let declare = |scope: &Scope, label: &str| -> Box<dyn AnyDeclared> {
+            let selector = name_of(scope).map_or(format!("!{label}"), |name| format!("{label}={name}"));
+            let watch = Watch::<PartialObjectMeta<DynamicObject>>::of(scope.of_deleting(selector));
+            let cache = caches.declare(Watch { own_namespaces: true, ..watch });
+            Box::new(Declared { cache, purposes: vec![(Purpose::Leavers, None)] })
+        };
+        let scopes = self.former.iter().chain(self.present.can_be_left().then_some(&self.present));
+        scopes.flat_map(|scope| holder.labels.iter().map(|(_, label)| declare(scope, label))).collect()
+    }
+}
+
+fn name_of(scope: &Scope) -> Option<String> {
     let labels = scope.local.as_ref().map_or(&scope.labels, |local| &local.text);
     let labels = Selector::parse(labels).map_or_else(|_| labels.clone(), |selector| selector.canonical());
     let mut fields: Vec<_> = scope.field_requirements().map(|text| text.trim().replace("==", "=")).collect();
     fields.sort_unstable();
-    let with_label = |finalizer: String| {
-        let label = holder_label(&finalizer);
-        (finalizer, label)
-    };
-    Holder {
-        labels: finalizers.into_iter().map(with_label).collect(),
-        name: scope.can_be_left().then(|| holder_name(&labels, &fields.join(" "))),
-    }
-}
-
-/// One watch for each label, as a selector cannot say "or".
-pub(super) fn declare_watches(holder: &Holder, scope: &Scope, caches: &Caches) -> Vec<Box<dyn AnyDeclared>> {
-    let Some(name) = &holder.name else { return Vec::new() };
-    let declare = |(_, label): &(String, String)| -> Box<dyn AnyDeclared> {
-        let watch =
-            Watch::<PartialObjectMeta<DynamicObject>>::of(scope.of_deleting(format!("{label}={name}")));
-        let cache = caches.declare(Watch { own_namespaces: true, ..watch });
-        Box::new(Declared { cache, purposes: vec![(Purpose::Leavers, None)] })
-    };
-    holder.labels.iter().map(declare).collect()
+    scope.can_be_left().then(|| holder_name(&labels, &fields.join(" ")))
 }
 
 impl<K: Object> Declared<K> {

@@ -32,6 +32,7 @@ use crate::{
     controller::{Registration, Signals},
     executor::Executor,
     lease::{CatchUp, Standing},
+    resource::Selector,
     time::later,
 };
 
@@ -128,6 +129,9 @@ impl Manager {
                 return Err(Error::usage(format!(
                     "the controller name {name:?} must be 1 to {LONGEST_NAME} printable bytes"
                 )));
+            }
+            for (labels, _) in &declared.controller.identity.former_selectors {
+                Selector::parse(labels)?;
             }
             if !seen.insert(name) {
                 return Err(Error::usage(format!(

@@ -19,6 +19,8 @@ pub(crate) struct Holder {
     pub(crate) labels: Vec<(String, String)>,
     /// The value of those labels. A controller that no object can leave has none, and only removes another's.
     pub(crate) name: Option<String>,
+    /// The names that it had under earlier selectors. If it had none, it left its objects with no label.
+    pub(crate) former_names: Vec<Option<String>>,
 }
 
 impl Holder {
@@ -26,10 +28,13 @@ impl Holder {
         self.labels.iter().find(|(its, _)| its == finalizer).map(|(_, label)| label.as_str())
     }
 
-    /// Whether the object with this UID names this controller as the holder of that finalizer.
+    /// Whether the object with this UID names this controller, or a predecessor, as the holder of that finalizer.
     pub(crate) fn holds(&self, finalizer: &str, uid: &str, holders: &Holders) -> bool {
-        let Some((label, name)) = self.label_of(finalizer).zip(self.name.as_ref()) else { return false };
-        holders.get(label) == Some(name) && holders.get(&uid_label(label)).is_some_and(|held| held == uid)
+        let Some(label) = self.label_of(finalizer) else { return false };
+        let named = holders.get(label);
+        let is_copy = named.is_some() && holders.get(&uid_label(label)).is_none_or(|held| held != uid);
+        let is_own = named.is_some() && named == self.name.as_ref();
+        !is_copy && (is_own || self.former_names.iter().any(|former| former.as_ref() == named))
     }
 
     /// The labels that must change for this controller to hold the `taken` finalizers, and nobody the `removed` ones.

@@ -10,7 +10,9 @@ use kube::{
     Api, ResourceExt,
     api::{Patch, PatchParams},
 };
-use kubeloop::{Cleanup, Context, Manager, Object, Watch, plan::PlanOptions, predicate};
+use kubeloop::{
+    Action, Cleanup, Context, Manager, Object, Predecessor, Retry, Watch, plan::PlanOptions, predicate,
+};
 use kubeloop_testkit::{Fault, Operator, Request, eventually};
 use serde_json::{Value, json};
 
@@ -34,6 +36,15 @@ const NOTHING: [&str; 0] = [];
 
 /// One instance of an operator. All have the same controller and the same finalizer.
 fn instance<K: Object>(world: &World, watch: Watch<K>, journal: &Journal) -> Manager {
+    successor(world, watch, None, journal)
+}
+
+fn successor<K: Object>(
+    world: &World,
+    watch: Watch<K>,
+    predecessor: Option<Predecessor<'_>>,
+    journal: &Journal,
+) -> Manager {
     let cleanup = with(journal, async |object: Arc<K>, cx: Context, journal: Journal| {
         let note = format!("cleaned {}", object.name_any());
         let clean_up = async || {
@@ -44,7 +55,7 @@ fn instance<K: Object>(world: &World, watch: Watch<K>, journal: &Journal) -> Man
         anyhow::Ok(Cleanup::Done)
     });
     let mut manager = world.manager();
-    let controller = manager.controller("widgets", watch.when(predicate::generation()));
+    let controller = manager.controller("widgets", watch.when(predicate::generation())).succeeds(predecessor);
     controller.finalizer(FINALIZER, cleanup).plannable().reconcile(noting(journal));
     manager
 }
@@ -239,6 +250,28 @@ async fn it_is_claimed_back_from_an_instance_that_had_the_last_word_and_was_reti
 }
 
 #[tokio::test]
+async fn it_is_claimed_back_also_after_a_failure_that_is_not_retried() {
+    let (world, journal) = (World::new().await, Journal::default());
+    world.create::<Widget>("w", team("a")).await;
+    let mut manager = world.manager();
+    let fail = with(&journal, async |_: Arc<Widget>, _, journal: Journal| {
+        journal.note("ran");
+        Err::<Action, _>(Retry::never("the spec is wrong"))
+    });
+    let widgets = manager.controller("widgets", Watch::<Widget>::all().labels("team=a"));
+    widgets.finalizer(FINALIZER, async |_, _| anyhow::Ok(Cleanup::Done)).reconcile(fail);
+    let mut operator = world.run(manager);
+    for _ in 0..4 {
+        operator.idle().await;
+        world.merge::<Widget>("w", labelled(&json!({HOLDER: "retired"}))).await;
+    }
+    let is_held = async || world.get::<Widget>("w").await.unwrap().labels()[HOLDER] != "retired";
+    eventually("the claim", is_held).await;
+    operator.idle().await;
+    assert!(journal.count("ran") <= 6, "{:?}", journal.entries());
+}
+
+#[tokio::test]
 async fn no_write_copies_the_labels_into_another_object_and_a_replace_keeps_them() {
     let world = World::new().await;
     world.create::<Widget>("w", team("a")).await;
@@ -309,6 +342,57 @@ async fn an_object_of_the_last_release_gets_its_label_in_one_write_and_only_unde
     }
     let widget = world.get::<Widget>("w").await.unwrap();
     assert_eq!(json!(widget.labels()), json!({"team": "a", HOLDER: "f71fcc84", HELD_UID: widget.uid()}));
+}
+
+#[tokio::test]
+async fn a_release_with_narrower_selectors_cleans_up_for_its_predecessor_and_for_no_other_instance() {
+    for former in ["", "team, !ignored"] {
+        let (world, journal) = (World::new().await, Journal::default());
+        for name in ["a", "b", "c"] {
+            world.create::<Widget>(name, team(name)).await;
+        }
+        for labels in [former, "team=c"] {
+            world.run(selecting(&world, labels, &journal)).idle().await;
+        }
+        let narrower = |labels| {
+            let predecessor = Predecessor::Selectors { labels, fields: "" };
+            successor(&world, Watch::<Widget>::all().labels("team=a"), Some(predecessor), &journal)
+        };
+        let error = narrower("team in").run(world.proxy.client()).await.unwrap_err().to_string();
+        assert!(error.contains(r#""team in" is not valid"#), "{error}");
+
+        let mut operator = world.run(narrower(former));
+        world
+            .create::<Widget>(
+                "never-selected",
+                json!({"metadata": {"finalizers": ["other.io/hold"]}, "spec": {}}),
+            )
+            .await;
+        operator.idle().await;
+        journal.take();
+        for name in ["a", "b", "c", "never-selected"] {
+            world.delete::<Widget>(name).await;
+            operator.idle().await;
+        }
+        assert_eq!(journal.take(), ["cleaned a", "cleaned b"], "after {former:?}");
+        assert_eq!(world.names::<Widget>().await, ["c", "never-selected"]);
+    }
+}
+
+#[tokio::test]
+async fn a_predecessor_that_selected_by_name_stands_for_no_object_of_another_name() {
+    let (world, journal) = (World::new().await, Journal::default());
+    for name in ["ours", "theirs"] {
+        world.create::<Widget>(name, json!({"metadata": {"finalizers": [FINALIZER]}, "spec": {}})).await;
+        world.delete::<Widget>(name).await;
+    }
+    let predecessor = Predecessor::Selectors { labels: "", fields: "metadata.name=ours" };
+    let watch = Watch::<Widget>::all().fields("metadata.name=new");
+    world.run(successor(&world, watch, Some(predecessor), &journal)).idle().await;
+    assert_eq!(
+        (journal.take(), world.names::<Widget>().await),
+        (vec!["cleaned ours".into()], vec!["theirs".into()])
+    );
 }
 
 #[tokio::test]
