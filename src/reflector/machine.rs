@@ -27,6 +27,9 @@ pub(super) const IDLE_TIMEOUT: Duration = Duration::from_secs(40);
 /// When a server that answers lists fails this many watches from one version, a list is the only way on.
 const STALLS_BEFORE_RELIST: u32 = 5;
 
+/// An outage this long may be a restore. Five watches that are refused at once take about as long.
+const LONG_OUTAGE: Duration = Duration::from_secs(3);
+
 /// k3s answers an empty list with a version that can be a second old. Jitter may halve this wait.
 const LAG_ALLOWANCE: Duration = Duration::from_secs(3);
 
@@ -115,6 +118,11 @@ pub(super) struct Next {
 
 pub(super) fn is_behind(newest: &str, known: &str) -> bool {
     version::compare(newest, known) == Some(Ordering::Less)
+}
+
+/// Whatever stands in front of a server that is down may answer for it with any of these codes.
+fn is_outage(error: &Error) -> bool {
+    error.kind() == ErrorKind::Unreachable || matches!(error.code(), Some(500..))
 }
 
 impl Machine {
@@ -242,7 +250,7 @@ impl Machine {
                 self.step = Step::Check;
                 return self.back_off(None);
             }
-            Err(error) => return self.fail(error),
+            Err(error) => return self.fail(error, lasted),
         }
         Next::default()
     }
@@ -262,8 +270,10 @@ impl Machine {
         Next { delay: if is_empty { LAG_ALLOWANCE } else { Duration::ZERO }, report: None }
     }
 
-    fn fail(&mut self, error: Error) -> Next {
+    fn fail(&mut self, error: Error, lasted: Duration) -> Next {
         if matches!(self.step, Step::Check | Step::Confirm) {
+            // Where packets are dropped, each attempt takes so long that five would outlast a restore.
+            self.was_down |= self.stalls > 0 && lasted >= LONG_OUTAGE && is_outage(&error);
             self.step = Step::Watch;
             self.unchecked = true;
             return Next::default();
@@ -279,8 +289,7 @@ impl Machine {
 
     fn fail_watch(&mut self, error: Error) -> Next {
         self.stalls = self.stalls.saturating_add(1);
-        let is_down = error.kind() == ErrorKind::Unreachable || matches!(error.code(), Some(502 | 503));
-        self.was_down |= is_down && self.stalls >= STALLS_BEFORE_RELIST;
+        self.was_down |= is_outage(&error) && self.stalls >= STALLS_BEFORE_RELIST;
         let is_stuck = self.stalls >= STALLS_BEFORE_RELIST && !self.unchecked;
         // With a 403 or a 405 the role, or the kind, may still allow a list.
         if is_stuck || matches!(error.code(), Some(403 | 405 | 410)) {

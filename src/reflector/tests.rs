@@ -5,7 +5,7 @@ use std::time::Duration;
 use kube::core::Status;
 
 use super::machine::{Ended, Machine, Next, Step};
-use crate::{Error, wire::PageEnd};
+use crate::{Error, ErrorKind, wire::PageEnd};
 
 fn refused(machine: &mut Machine, code: u16) -> Next {
     machine
@@ -87,7 +87,8 @@ fn an_outage_gives_up_no_version() {
 
 #[test]
 fn only_an_outage_that_is_long_enough_for_a_restore_ends_in_a_list() {
-    for (code, watches, next) in [(503, 4, Step::Watch), (503, 5, Step::Stream), (429, 20, Step::Watch)] {
+    let long = [500, 502, 503, 504].map(|code| (code, 5, Step::Stream));
+    for (code, watches, next) in long.into_iter().chain([(503, 4, Step::Watch), (429, 20, Step::Watch)]) {
         let mut machine = checking();
         // Each failed watch follows a failed check.
         for _ in 0..2 * watches {
@@ -95,6 +96,19 @@ fn only_an_outage_that_is_long_enough_for_a_restore_ends_in_a_list() {
         }
         let ahead = Ended::Confirm { version: "90".into(), is_empty: false };
         assert_eq!(ended(&mut machine, ahead), next, "{watches} times {code}");
+    }
+}
+
+#[test]
+fn a_check_that_gets_no_answer_shows_a_long_outage_only_after_a_watch_has_failed() {
+    let unanswered = |machine: &mut Machine| {
+        machine.finish(Err(Error::new(ErrorKind::Unreachable, "no answer")), Duration::from_secs(18));
+    };
+    for (requests, may_go_on) in [(1, true), (2, true), (3, false)] {
+        let mut machine = checking();
+        // A check, a watch, and a check.
+        (0..requests).for_each(|_| unanswered(&mut machine));
+        assert_eq!(machine.checked(), may_go_on, "{requests}");
     }
 }
 

@@ -76,6 +76,15 @@ async fn a_cache_that_may_not_watch_lists_again_and_says_why() {
 
 #[tokio::test]
 async fn a_restore_is_followed_even_if_the_server_has_passed_the_caches_version_again() {
+    follows_a_restore_behind(Fault::Refuse).await;
+}
+
+#[tokio::test]
+async fn so_is_one_during_which_a_gateway_answered_for_the_server() {
+    follows_a_restore_behind(Fault::respond(504, "text/html", "upstream timed out")).await;
+}
+
+async fn follows_a_restore_behind(outage: Fault) {
     let plane = ControlPlane::start().await.unwrap();
     let proxy = plane.proxy().await;
     let create = async |name: &str| {
@@ -93,7 +102,7 @@ async fn a_restore_is_followed_even_if_the_server_has_passed_the_caches_version_
     }
     eventually("the writes", || ready(names(&cache).len() == 100)).await;
 
-    let outage = proxy.inject(|_| true, Fault::Refuse);
+    let outage = proxy.inject(|_| true, outage);
     proxy.clear_requests();
     plane.restore(&backup).await.unwrap();
     let mut expected = Vec::new();
