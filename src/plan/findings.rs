@@ -1,5 +1,7 @@
 //! Turns the draft of a run into its part of the plan.
 
+use std::sync::Arc;
+
 use serde_json::Value;
 
 use super::{
@@ -9,9 +11,9 @@ use super::{
     merge::set_member,
     outlook::Outlook,
     report::{Bookkeeping, BookkeepingKind, Change, ChangeKind, FieldChange, ObjectName, ObjectPlan, Plan},
-    secrets::{SecretValues, mentions},
+    secrets::{SecretValues, adds_reference, may_be_copy, mentions},
 };
-use crate::{children::marks::is_mark, write::Target};
+use crate::{children::marks::is_mark, resource::Kind, write::Target};
 
 /// They name the object, or change with every write.
 const SERVER_METADATA: [&str; 7] =
@@ -42,11 +44,8 @@ impl Findings {
             SecretValues::default()
         };
         for outlook in &mut notes.outlooks {
-            if let Some(mut change) = change_of(outlook, &notes.made_up) {
-                for field in &mut change.fields {
-                    secrets.withhold(field, outlook.target.kind.is_secret());
-                }
-                changes.push(change);
+            if let Some(change) = change_of(outlook, &notes.made_up) {
+                changes.push((change, outlook.target.kind.clone()));
             } else if outlook.baseline != outlook.planned {
                 outlook.bookkeeping.insert(BookkeepingKind::Records);
             }
@@ -57,7 +56,7 @@ impl Findings {
         let object = ObjectPlan {
             controller: controller.into(),
             object: ObjectName::of(object),
-            changes,
+            changes: without_secrets(changes, &secrets),
             effects: scrub(notes.effects),
             unknown: scrub(notes.unknown),
             failure: failure.map(|text| secrets.scrub(text)),
@@ -102,6 +101,18 @@ fn secret_values(notes: &Notes) -> SecretValues {
         values.add(&outlook.planned);
     }
     values
+}
+
+fn without_secrets(changes: Vec<(Change, Arc<Kind>)>, secrets: &SecretValues) -> Vec<Change> {
+    let moves_to_secret = changes.iter().flat_map(|(change, _)| &change.fields).any(adds_reference);
+    let withhold = |(mut change, kind): (Change, Arc<Kind>)| {
+        for field in &mut change.fields {
+            let is_suspect = moves_to_secret && may_be_copy(field, &kind);
+            secrets.withhold(field, kind.is_secret(), is_suspect);
+        }
+        change
+    };
+    changes.into_iter().map(withhold).collect()
 }
 
 /// There is none if only bookkeeping would change.

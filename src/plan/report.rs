@@ -167,7 +167,7 @@ pub struct FieldChange {
     pub old: Option<Value>,
     /// There is none if the field is removed.
     pub new: Option<Value>,
-    /// It is or holds a value of a Secret, so `old` and `new` only say `(sensitive)`.
+    /// It is, holds or may have held a value of a Secret, so `old` and `new` only say `(sensitive)`.
     pub sensitive: bool,
     /// The server picks its value at the real write, so `new` only says `(unknown)`.
     pub unknown: bool,

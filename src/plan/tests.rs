@@ -33,7 +33,7 @@ fn a_value_of_a_secret_is_withheld_wherever_it_turns_up() {
     secrets.add(&json!({"data": {"password": "aHVudGVyMjI="}}));
     let mut copied = diff(&json!({}), &json!({"a": "db://me:hunter22@host", "b": "plain"}));
     for field in &mut copied {
-        secrets.withhold(field, false);
+        secrets.withhold(field, false, false);
     }
     assert_eq!(json!([copied[0].new, copied[1].new]), json!(["(sensitive)", "plain"]));
     assert_eq!(secrets.scrub("hunter22 is wrong".into()), "(sensitive) is wrong");

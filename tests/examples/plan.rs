@@ -12,7 +12,7 @@ use kube::{
     discovery::Scope,
 };
 use kubeloop::{
-    Action, Context, Manager, Watch,
+    Action, Context, Manager, Watch, conditions,
     plan::{ChangeKind, PlanOptions, dry_run_client},
 };
 use serde_json::{Value, json};
@@ -116,6 +116,58 @@ async fn reach_outside(_: Arc<Widget>, cx: Context, own_client: Client) -> anyho
         "a read missed the run's own write"
     );
     done()
+}
+
+#[tokio::test]
+async fn a_copied_password_that_gives_way_to_a_reference_is_withheld() {
+    let world = World::new().await;
+    world.widget("w").await;
+    let release = |container: Value| {
+        let mut manager = world.manager();
+        let labels = json!({"app": "web"});
+        let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [container]}});
+        let spec = json!({"selector": {"matchLabels": labels}, "template": template});
+        let web: Deployment = object(json!({"metadata": {"name": "web"}, "spec": spec}));
+        let reconcile = async |_: Arc<Widget>, cx: Context, web: Deployment| {
+            cx.apply_owned(web).await?;
+            done()
+        };
+        let widgets = manager.controller("widgets", Watch::<Widget>::all()).owns(Watch::<Deployment>::all());
+        widgets.plannable().reconcile(with(&web, reconcile));
+        manager
+    };
+    let [tls, token] = ["tls", "token"].map(|name| json!({"secretRef": {"name": name}}));
+    let copies = json!({"name": "web", "image": "web:1", "envFrom": [tls], "args": ["-p=hunter22"], "env": [{"name": "P", "value": "hunter22"}]});
+    world.run(release(copies)).idle().await;
+
+    let by_key = json!([{"name": "P", "valueFrom": {"secretKeyRef": {"name": "token", "key": "token"}}}]);
+    for (member, reference) in [("env", by_key), ("envFrom", json!([tls, token]))] {
+        let next = release(json!({"name": "web", "image": "web:2", member: reference}));
+        let plan = next.plan(world.proxy.client(), PlanOptions::new()).await.unwrap();
+        assert!(!format!("{plan}{}", json!(plan)).contains("hunter22"), "{plan}");
+        assert!(
+            plan.to_string().contains(r#""web:1" -> "web:2""#) && plan.to_string().contains("token"),
+            "{plan}"
+        );
+    }
+}
+
+#[tokio::test]
+async fn the_note_of_a_first_status_leaves_its_planned_values_as_they_are() {
+    let world = World::new().await;
+    world.widget("w").await;
+    let mut manager = world.manager();
+    manager.controller("widgets", Watch::<Widget>::all()).plannable().reconcile(
+        async |widget, cx: Context| {
+            let mut list = Vec::new();
+            conditions::set(&mut list, &*widget, "Built", true, "Done", "");
+            cx.apply_status(&*widget, json!({"size": 3, "conditions": list})).await?;
+            done()
+        },
+    );
+    let plan = manager.plan(world.proxy.client(), PlanOptions::new()).await.unwrap();
+    assert!(plan.to_string().contains("+ status.size: 3") && plan.to_string().contains("Built"), "{plan}");
+    assert_eq!((plan.summary.unknown, plan.bookkeeping.len()), (0, 1), "{plan}");
 }
 
 #[tokio::test]
