@@ -47,7 +47,8 @@ impl Takeover<'_> {
     /// The new entries, or `None` if they would be the same.
     pub(super) fn rewrite(&self, entries: &[ManagedFieldsEntry]) -> Option<Vec<ManagedFieldsEntry>> {
         let own = entries.iter().find(|entry| is_entry_of(self.applier, entry));
-        // Paths mean something only within one version. The server converts our entry at the next apply.
+        // The server converts our entry at the next apply. A path from an entry at a third version is taken for the
+        // field of that name, and removes nothing if there is none.
         let version = own.or_else(|| entries.iter().find(|entry| self.is_inherited(entry)));
         let version = version.and_then(|entry| entry.api_version.as_deref()).unwrap_or(self.api_version);
         let before = own.map(|entry| to_set(tree_of(entry))).unwrap_or_default();
@@ -55,12 +56,11 @@ impl Takeover<'_> {
         let mut has_taken = false;
         let mut rewritten = Vec::new();
         for entry in entries.iter().filter(|entry| !is_entry_of(self.applier, entry)) {
-            let is_comparable = entry.api_version.as_deref() == Some(version);
             let theirs = to_set(tree_of(entry));
             let is_restorer = self.is_restorer(entry, &theirs);
-            let (taken, left): (FieldSet, FieldSet) = theirs.into_iter().partition(|path| {
-                self.is_obstacle(path) || (is_comparable && self.takes(entry, is_restorer, path))
-            });
+            let (taken, left): (FieldSet, FieldSet) = theirs
+                .into_iter()
+                .partition(|path| self.is_obstacle(path) || self.takes(entry, is_restorer, path));
             has_taken |= !taken.is_empty();
             ours.extend(taken);
             if !left.is_empty() {

@@ -1,14 +1,15 @@
 //! Server-side apply across versions, for which the API server has parts of objects converted.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
-use anyhow::{Context, Result};
+use anyhow::{Context as _, Result};
 use kube::{
     Api, Client, CustomResource, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
+    discovery::Scope,
 };
 use kubeloop::{
-    Manager,
+    Action, Context, Manager, Watch,
     webhook::{Conversion, Webhooks},
 };
 use kubeloop_testkit::webhook::assert_round_trip;
@@ -16,7 +17,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{database, harness::refusal, support::World};
+use crate::{
+    database,
+    harness::refusal,
+    support::{Widget, World, runs::with},
+};
 
 /// The types of `docs/webhooks.md`.
 mod pools {
@@ -197,6 +202,38 @@ async fn an_apply_moves_between_versions_with_the_right_fields_and_owners() {
     other_managers_keep_their_fields(object("Database", "b")).await;
     reshaped_fields_move(object("Relay", "a")).await;
     versions_make_no_difference(object("Database", "mixed"), object("Database", "plain")).await;
+    a_child_moves_with_a_release_of_its_operator(&world).await;
+}
+
+/// Runs a release that has the Database `child` at this version, until it is idle.
+async fn release(world: &World, version: &str, spec: Value) -> Value {
+    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("example.com", version, "Database"));
+    let child = DynamicObject::new("child", &resource).data(json!({"spec": spec}));
+    let reconcile = async |_: Arc<Widget>, cx: Context, child: DynamicObject| {
+        cx.apply_owned(child).await.map(|_| Action::await_change())
+    };
+    let mut manager = world.manager();
+    let databases = Watch::<DynamicObject>::dynamic(&resource, &Scope::Namespaced);
+    manager.controller("widgets", Watch::<Widget>::all()).owns(databases).reconcile(with(&child, reconcile));
+    world.take_writes();
+    world.run(manager).idle().await;
+    let api = Api::<DynamicObject>::namespaced_with(world.client.clone(), &world.namespace, &resource);
+    json!(api.get("child").await.unwrap())
+}
+
+async fn a_child_moves_with_a_release_of_its_operator(world: &World) {
+    world.widget("w").await;
+    release(world, "v1alpha1", json!({"image": "a", "size": 3, "host": "db"})).await;
+    // As if the controller had also patched it, at the version that it is about to move to.
+    let as_controller = PatchParams { field_manager: Some("widgets".into()), ..PatchParams::default() };
+    let patch = Patch::Merge(json!({"spec": {"shards": 2}}));
+    world.api::<database::resource::Database>().patch("child", &as_controller, &patch).await.unwrap();
+
+    let moved = release(world, "v1", json!({"image": "b", "replicas": 2})).await;
+    assert_eq!(moved["spec"], json!({"image": "b", "replicas": 2, "shards": 1, "monitoring": false}));
+    assert_eq!(owners(&moved), json!({"widgets": "v1: image replicas"}));
+    release(world, "v1", json!({"image": "b", "replicas": 2})).await;
+    assert_eq!(world.take_writes().len(), 0);
 }
 
 async fn a_pool_moves_there_and_back(pool: Applier) {
