@@ -14,7 +14,7 @@ use serde_json::json;
 use crate::{
     stage::{Builder, NONE, Stage},
     support::{
-        Widget, World, object,
+        Journal, Widget, World, object,
         objects::{config_map, controlled_by, owner_uids},
         runs::{Run, Runs},
     },
@@ -201,4 +201,16 @@ async fn a_successor_does_not_prune_its_predecessors_children() {
     stage.world.create::<Widget>("w", json!({"spec": {"size": 3}})).await;
     assert_eq!(stage.restart().await, NONE);
     assert_eq!(owner_uids(&stage.world.get::<ConfigMap>("0").await.unwrap()), [predecessor.uid().unwrap()]);
+}
+
+#[tokio::test]
+async fn a_child_that_only_a_reads_watch_shows_is_named_with_the_fix() {
+    let (world, (warnings, _logging)) = (World::new().await, Journal::of_warnings());
+    world.widget("w").await;
+    let (_operator, mut runs) = world.by_hand(|widgets| {
+        widgets.owns(Watch::<ConfigMap>::all().labels("app=web")).reads(Watch::<ConfigMap>::all())
+    });
+    runs.next().await.apply_owned(config_map("unlabelled", "")).await.unwrap();
+    let is_named = |line: &String| line.contains("unlabelled is never pruned") && line.contains("app=web");
+    assert!(warnings.entries().iter().any(is_named), "{:?}", warnings.entries());
 }

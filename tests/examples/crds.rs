@@ -207,7 +207,9 @@ async fn database_goes_from_v1alpha1_through_both_versions_and_a_migration_to_v1
     apply_spec("scaler", "v1", "db-2", json!({"replicas": 5})).await.unwrap();
 
     // Only v1, and no webhook that could convert.
-    crd(&["--check"]).output().await;
+    let mut check = crd(&["--check"]);
+    assert!(check.exit().await.success(), "{}", check.log());
+    assert_names(&check.log(), &["lacks its conversion"]);
     apply(&client, &documents(&printed("database", &["crd"]).await)).await;
     let old = custom(&client, "v1alpha1", "Database", None);
     eventually("v1alpha1 to go", async || old.list(&ListParams::default()).await.is_err()).await;

@@ -3,6 +3,7 @@
 use std::process::ExitCode;
 
 use clap::Args;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
 use crate::{
     app::{
@@ -13,6 +14,7 @@ use crate::{
         program::Invocation,
         subcommand::{FINDINGS, Outcome, Subcommand, TROUBLE},
     },
+    error::BoxError,
     webhook::Webhooks,
 };
 
@@ -42,6 +44,9 @@ async fn run(options: Options, invocation: Invocation) -> Outcome {
     let setup = invocation.declare(client.clone(), &Operation::default())?;
     let webhooks = invocation.webhooks(&setup, &options.endpoint)?;
     let crds = invocation.program.crds(webhooks.as_ref().filter(|webhooks| webhooks.has_endpoint()))?;
+    if let Some(webhooks) = webhooks.as_ref().filter(|webhooks| !webhooks.has_endpoint()) {
+        name_what_is_left_out(&webhooks.outline().converted, &crds, options.migrate)?;
+    }
     if !needs_cluster {
         output::print(&output::yaml(&crds)?)?;
         return Ok(ExitCode::SUCCESS);
@@ -61,4 +66,31 @@ async fn run(options: Options, invocation: Invocation) -> Outcome {
         }
     }
     Ok(code)
+}
+
+/// A conversion cannot be written without the place where it is served. A migration needs only the storage version.
+fn name_what_is_left_out(
+    converted: &[String],
+    crds: &[CustomResourceDefinition],
+    migrates: bool,
+) -> Result<(), BoxError> {
+    const FIX: &str = "give --webhook-service or --webhook-url";
+    for name in converted {
+        if crds.iter().all(|crd| crd.metadata.name.as_ref() != Some(name)) {
+            return Err(format!("{name} has a conversion webhook: {FIX}").into());
+        }
+        if !migrates {
+            output::note(&format!("{name} lacks its conversion, and the versions that need it: {FIX}"));
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_kind_that_only_its_conversion_declares_is_not_passed_over() {
+        let error = super::name_what_is_left_out(&["pools.example.com".into()], &[], true).unwrap_err();
+        assert!(error.to_string().starts_with("pools.example.com has a conversion webhook: give --webhook"));
+    }
 }

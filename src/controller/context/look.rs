@@ -151,22 +151,24 @@ impl Context {
         }
     }
 
-    /// A watch from `owns` wakes a child's owner by itself. Any other that holds the child is made to, and if there
-    /// is none, the log says so.
+    /// A watch from `owns` wakes a child's owner by itself. Any other that holds the child is made to. The log
+    /// tells of a child that no watch shows, or that its kind's `owns` leaves out.
     pub(super) fn follow_child(&self, child: &Target, labels: Option<&BTreeMap<String, String>>) {
         let sources = self.sources_of(&child.kind.resource);
         let showing: Vec<_> = sources.iter().filter(|source| would_show(source, child, labels)).collect();
         if self.options.dry_run || self.draft().is_some() || showing.iter().any(|source| source.owned) {
             return;
         }
-        if let Some(source) = showing.first().filter(|_| !child.key.name().is_empty()) {
-            return source.look(|cache| self.track(source, &Read::Name(child.key.clone()), cache));
+        let follower = showing.first().filter(|_| !child.key.name().is_empty());
+        if let Some(source) = follower {
+            source.look(|cache| self.track(source, &Read::Name(child.key.clone()), cache));
         }
         let fix = match sources.iter().find(|source| source.owned) {
             Some(source) => format!(
                 "it is outside the watch of {}. Give it the labels and the namespace that the watch selects",
                 source.cache.scope()
             ),
+            None if follower.is_some() => return,
             None => format!(
                 "its kind is not declared. Add `.owns(Watch::<{}>::all())` to the controller",
                 child.kind.name
@@ -174,10 +176,15 @@ impl Context {
         };
         let controller = self.controller();
         if controller.gateway.is_first_warning(format!("unseen {}", child.kind)) {
+            let outcome = if follower.is_some() {
+                "is never pruned"
+            } else {
+                "is not watched, so it is neither mended nor pruned"
+            };
             tracing::warn!(
                 controller = &*controller.name,
                 object = %self.key(),
-                "the child {child} is not watched, so it is neither mended nor pruned: {fix}"
+                "the child {child} {outcome}: {fix}"
             );
         }
     }
