@@ -175,3 +175,16 @@ impl RunningAdmin {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_manual_forwards_the_status_pages_port() {
+        let (_, port) = super::STATUS_PAGE_ADDRESS.split_once(':').unwrap();
+        for page in
+            [include_str!("../../docs/observability.md"), include_str!("../../docs/troubleshooting.md")]
+        {
+            assert!(page.contains(&format!("port-forward deployment/website {port}")));
+        }
+    }
+}

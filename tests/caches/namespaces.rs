@@ -167,6 +167,7 @@ async fn a_run_that_needs_the_missing_namespace_is_told_at_once_and_prunes_nothi
     tokio::time::timeout(Duration::from_secs(25), told).await.unwrap();
     let error = journal.entries().remove(0);
     assert!(error.contains(&format!("in namespace {:?}", other.namespace)), "{error}");
+    eventually("the run to end, and its retry", || ready(journal.entries().len() > 1)).await;
     assert_eq!(healthy.names::<ConfigMap>().await, ["size-0", "size-1"]);
 
     tenancy.bind(other).await;
@@ -196,6 +197,7 @@ async fn nothing_is_pruned_while_children_may_be_in_the_missing_namespace() {
 }
 
 #[tokio::test]
+#[ignore = "needs kube-controller-manager"]
 async fn a_namespace_that_is_deleted_with_its_role_binding_is_named_with_the_way_out() {
     let log = Log::start();
     let tenancy = Tenancy::of(World::with_collector(&[]).await, World::with_collector(&[]).await).await;

@@ -5,9 +5,10 @@
 use std::{net::TcpListener, path::Path};
 
 use kube::{
-    Api,
+    Api, Client, Config,
     api::{ApiResource, DeleteParams, DynamicObject, GroupVersionKind, Patch, PatchParams, PostParams},
 };
+use kubeloop::http::Request;
 use kubeloop_testkit::{ControlPlane, Proxy, eventually};
 use serde_json::{Value, json};
 
@@ -18,6 +19,7 @@ use crate::{
 };
 
 const NAMESPACE: &str = "ops";
+const RBAC: &str = "rbac.authorization.k8s.io";
 const CRD: (&str, &str) = ("apiextensions.k8s.io", "CustomResourceDefinition");
 const DEPLOYMENT: (&str, &str) = ("apps", "Deployment");
 
@@ -147,7 +149,7 @@ async fn website_runs_from_its_manifests_and_doctor_names_what_is_then_broken() 
 
     let sites = custom(&client, "v1", "Website", Some("default"));
     sites.delete("shop", &DeleteParams::default()).await.unwrap();
-    let roles = api(&plane, ("rbac.authorization.k8s.io", "Role"), Some(NAMESPACE));
+    let roles = api(&plane, (RBAC, "Role"), Some(NAMESPACE));
     roles.delete("website", &DeleteParams::default()).await.unwrap();
     let mut crd = only(&manifests, "CustomResourceDefinition").clone();
     let fields = &mut crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"]["properties"];
@@ -227,6 +229,70 @@ async fn it_starts_with_the_flags_of_a_kubebuilder_operator() {
     eventually("its term", async || metric(&metrics, "leader_election_master_status").await == 1).await;
     assert!(!program.log().contains("127.0.0.1:8080"), "{}", program.log());
     assert!(program.signal("TERM").await.success());
+}
+
+#[tokio::test]
+async fn metrics_at_an_address_of_their_own_are_secure_by_default_and_the_manifests_have_the_rights() {
+    let world = World::new().await;
+    let metrics = format!("127.0.0.1:{}", free_port());
+    let arguments = [
+        "--metrics-bind-address",
+        &metrics,
+        "--status-page-bind-address=127.0.0.1:0",
+        "-n",
+        &world.namespace,
+    ];
+    let mut program = Program::start("exporter", &arguments, world.plane.kubeconfig());
+    let mut config = Config::new(format!("https://{metrics}").parse().unwrap());
+    config.accept_invalid_certs = true;
+    let stranger = Client::try_from(config).unwrap();
+    let scrape = async || stranger.send(Request::get("/metrics").body(Vec::new().into()).unwrap()).await.ok();
+    assert_eq!(eventually("an answer", scrape).await.status(), 401);
+    assert!(program.signal("TERM").await.success());
+
+    let manifests = documents(&printed("website", &["manifests", "--image=a", "--metrics-secure"]).await);
+    assert_names(&manifests, &["8443", "metrics-reader", "tokenreviews", "subjectaccessreviews"]);
+}
+
+/// The steps are those of `docs/troubleshooting.md`.
+#[tokio::test]
+#[ignore = "needs kube-controller-manager"]
+async fn the_manuals_way_out_frees_a_namespace_that_took_its_role_binding_along() {
+    let plane = ControlPlane::start().await.unwrap();
+    let client = plane.client();
+    let namespaces = api(&plane, ("", "Namespace"), None);
+    apply(&client, "{apiVersion: v1, kind: Namespace, metadata: {name: shop}}").await;
+    let manifests =
+        printed("website", &["manifests", "--image=a", "-n", NAMESPACE, "--namespaces=default,shop"]).await;
+    apply(&client, &documents(&manifests)).await;
+    plane.start_controller_manager().await.unwrap();
+    let pod = Pod::start(&plane, "website").await;
+    let sites = custom(&client, "v1", "Website", Some("shop"));
+    apply(
+        &client,
+        "{apiVersion: example.com/v1, kind: Website, metadata: {name: a, namespace: shop}, spec: {image: a}}",
+    )
+    .await;
+    eventually("its finalizer", async || sites.get("a").await.unwrap().metadata.finalizers).await;
+    pod.stop().await;
+
+    namespaces.delete("shop", &DeleteParams::default()).await.unwrap();
+    let bindings = api(&plane, (RBAC, "RoleBinding"), Some("shop"));
+    eventually("the binding to go", async || bindings.get_opt("website").await.unwrap().is_none()).await;
+    let pod = Pod::start(&plane, "website").await;
+    eventually("the 403", async || pod.program.log().contains("ClusterRoleBinding until it has gone")).await;
+
+    let role = printed("website", &["rbac"]).await;
+    let binding = json!({
+        "apiVersion": format!("{RBAC}/v1"), "kind": "ClusterRoleBinding", "metadata": {"name": "website-cleanup"},
+        "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": "website"},
+        "subjects": [{"kind": "ServiceAccount", "name": "website", "namespace": NAMESPACE}],
+    });
+    for document in role.into_iter().chain([binding]) {
+        let api = api(&plane, (RBAC, document["kind"].as_str().unwrap()), None);
+        api.create(&PostParams::default(), &object(document)).await.unwrap();
+    }
+    eventually("the namespace to go", async || namespaces.get_opt("shop").await.unwrap().is_none()).await;
 }
 
 async fn helm(kubeconfig: &Path, arguments: &[&str]) -> String {

@@ -5,12 +5,16 @@ use std::{collections::BTreeMap, time::Duration};
 use futures::future::join_all;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::{Resource, api::ObjectMeta};
-use kubeloop::webhook::{Operation, Request, Verdict};
+use kubeloop::{
+    http::Uri,
+    webhook::{Operation, Request, Verdict},
+};
 use kubeloop_testkit::{Operator, eventually};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::{
+    database,
     harness::{HOOK, Outcome, admin_get, connect, exchange, gate, install, trusted},
     support::{Journal, World},
 };
@@ -182,8 +186,12 @@ async fn an_invalid_object_can_be_deleted_and_lose_its_finalizers_but_not_be_edi
 #[tokio::test]
 async fn a_request_that_no_api_server_sends_is_told_what_is_wrong() {
     let world = World::new().await;
-    let ((webhooks, address), mut manager) = (world.greeter(), world.manager());
+    let ((mut webhooks, address), mut manager) = (world.greeter(), world.manager());
     install(&world.client, &webhooks.validating_configuration().unwrap().unwrap()).await;
+    webhooks.convert(database::v1alpha1::conversion());
+    let conversion =
+        json!(webhooks.crds().unwrap()[0].spec.conversion)["webhook"]["clientConfig"]["url"].take();
+    let conversion = conversion.as_str().unwrap().parse::<Uri>().unwrap();
     manager.webhooks(webhooks).unwrap();
     let _operator = Operator::start(manager, world.plane.client());
     eventually("the webhook", || world.is_greeted()).await;
@@ -193,6 +201,9 @@ async fn a_request_that_no_api_server_sends_is_told_what_is_wrong() {
     };
     let path = format!("/validate/{HOOK}");
     let whole = |body: &str| post(&path, body.len(), body);
+    // No more than the limit, as a connection that is closed with bytes unread loses its answer.
+    let mut endless_head = format!("POST / HTTP/1.1\r\nLong: {}", "a".repeat(64 << 10));
+    endless_head.truncate(64 << 10);
     let nested = format!(r#"{{"request":{{"uid":"u","object":{}"#, "[".repeat(100_000));
     for (request, status, cause) in [
         (post("/other", 0, ""), "404", "no webhook has this path"),
@@ -201,6 +212,8 @@ async fn a_request_that_no_api_server_sends_is_told_what_is_wrong() {
         (whole(r#"{"request":{"uid":"u"}}"#), "200", "missing field `kind`"),
         (whole(&nested), "200", "the review does not decode"),
         (post(&path, 9 << 20, ""), "413", "limit of 8 MiB"),
+        (post(conversion.path(), 129 << 20, ""), "413", "limit of 128 MiB"),
+        (endless_head, "431", "Too Large"),
         (post(&format!("{path}?timeout=1s"), 10, "{"), "408", "did not arrive"),
     ] {
         let stream = connect(address, "127.0.0.1", trusted(&world.client, &world.namespace).await).await;

@@ -1,10 +1,10 @@
 //! Reads the bodies of requests, with a bound on each and on all together.
 
-use std::sync::Arc;
+use std::{fmt::Display, sync::Arc};
 
 use http::StatusCode;
 use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
+use hyper::body::{Body, Bytes};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// The most that the bodies of all requests hold beyond their [`ALLOWANCE`].
@@ -28,7 +28,7 @@ impl BodyBudget {
 
     pub(super) async fn read(
         &self,
-        mut incoming: Incoming,
+        mut incoming: impl Body<Data = Bytes, Error: Display> + Unpin,
         limit: usize,
     ) -> Result<(Vec<u8>, Share), Rejection> {
         let too_large =
@@ -64,5 +64,23 @@ impl BodyBudget {
             let why = format!("the bodies under review are past the limit of {} MiB", BUDGET >> 20);
             (StatusCode::SERVICE_UNAVAILABLE, why)
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use http_body_util::Full;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn large_bodies_share_the_budget_until_they_are_dropped_and_usual_ones_need_none() {
+        let budget = BodyBudget(Arc::new(Semaphore::new(1 << 20)));
+        let read = |length| budget.read(Full::from(vec![0; length]), 8 << 20);
+        let large = read(1 << 20).await.unwrap();
+        assert_eq!(read(ALLOWANCE + 1).await.unwrap_err().0, StatusCode::SERVICE_UNAVAILABLE);
+        assert_eq!(read(ALLOWANCE).await.unwrap().0.len(), ALLOWANCE);
+        drop(large);
+        assert_eq!(read(1 << 20).await.unwrap().0.len(), 1 << 20);
     }
 }
