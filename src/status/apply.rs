@@ -170,7 +170,7 @@ impl ApplyStatus {
         }
         if outcome.is_written() {
             self.is_mend = false;
-            self.sent_notes.try_again();
+            self.sent_notes.apply_has_landed();
         }
         self.stage = Stage::Noting(outcome);
         None

@@ -72,11 +72,13 @@ pub(super) struct SentNotes {
     names: Vec<String>,
     /// A policy's. It would meet every later note too.
     pub(super) refusal: Option<Error>,
+    /// Until the apply has landed, a note may be invalid only because the stored status is.
+    is_status_valid: bool,
 }
 
 impl SentNotes {
     pub(super) fn after(refusal: Option<Error>) -> Self {
-        Self { names: Vec::new(), refusal }
+        Self { names: Vec::new(), refusal, is_status_valid: false }
     }
 
     /// The request for the first of `changes` that is still to be sent. It goes to the same status as `apply`.
@@ -101,15 +103,16 @@ impl SentNotes {
     pub(super) fn answered(&mut self, note: &str, answer: Result<(), Error>) -> Result<(), Error> {
         self.names.push(note.into());
         match answer {
-            Err(error) if matches!(error.code(), Some(400 | 403)) => self.refusal = Some(error),
-            Err(error) if error.is_absent() || error.is_invalid() => {}
+            Err(error) if error.is_absent() || (error.is_invalid() && !self.is_status_valid) => {}
+            Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => self.refusal = Some(error),
             answer => answer?,
         }
         Ok(())
     }
 
-    /// The apply may have mended an invalid status, on which no note could land.
-    pub(super) fn try_again(&mut self) {
+    /// A note that was invalid gets another try.
+    pub(super) fn apply_has_landed(&mut self) {
+        self.is_status_valid = true;
         self.names.clear();
     }
 }

@@ -194,13 +194,14 @@ async fn a_note_that_fails_is_sent_again_and_one_that_is_refused_does_not_fail_t
     assert_eq!(stored.resource_version(), world.get::<Widget>("w").await.unwrap().resource_version());
 
     let (warnings, _logging) = Journal::of_warnings();
-    let policy = world.proxy.inject(is_note, Fault::status(403, "Forbidden", "no"));
+    let policy = world.proxy.inject(is_note, Fault::status(422, "Invalid", "a policy denied it"));
     for reason in ["First", "Second"] {
         apply_conditions(&run, &["Built", "Slow"], reason).await;
     }
     assert_eq!(conditions(&world).await, ["Built=True:Second", "Slow=True:Second"]);
     let said = warnings.entries().iter().filter(|line| line.contains("its note was refused")).count();
-    assert_eq!((policy.hits(), said), (1, 1));
+    // Once before the first apply, and once after it.
+    assert_eq!((policy.hits(), said), (2, 1));
 }
 
 #[tokio::test]

@@ -141,7 +141,8 @@ impl Context {
             let known = is_behind.then(|| self.newest_own_object()).flatten();
             let mut intent = ApplyStatus::new(apply, known, &facts);
             let outcome = self.drive(target, &mut intent, facts, Some(slot)).await;
-            if let Some(refusal) = intent.refusal_of_notes().filter(|_| outcome.is_ok())
+            if let Some(refusal) =
+                intent.refusal_of_notes().filter(|_| outcome.is_ok() && self.draft().is_none())
                 && self.controller().gateway.is_first_warning("refused notes".into())
             {
                 tracing::warn!(
