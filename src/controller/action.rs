@@ -63,7 +63,8 @@ struct Marked {
 }
 
 impl Retry {
-    /// A terminal error: the object runs again only when something changes, or at a resync.
+    /// A terminal error: the object runs again only when something changes, at a resync, or for a write that kubeloop
+    /// had to put off.
     pub fn never(error: impl Into<BoxError>) -> Self {
         Self(Marked { next: Next::Failed { retry: None }, error: error.into() })
     }

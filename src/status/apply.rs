@@ -13,12 +13,12 @@ use serde_json::Value;
 
 use super::{
     list::{ConditionList, Sharing},
-    notes::{Notes, SentNotes},
+    notes::{Notes, SentNotes, may_have_notes},
     write::conditions_manager,
 };
 use crate::{
     Error,
-    children::marks::{CONDITIONS_NOTE_PREFIX, is_conditions_note},
+    children::marks::is_conditions_note,
     write::{
         AppliedConditions, Apply, Body, Facts, Intent, Live, Outcome, Purpose, Request, Seen, Snapshot, Step,
         Verb, is_failed_guard, send_conditionally,
@@ -103,7 +103,7 @@ impl ApplyStatus {
                 None
             }
         };
-        if object.is_some_and(|object| object.mentions(CONDITIONS_NOTE_PREFIX)) {
+        if object.is_some_and(|object| may_have_notes(object, &self.apply)) {
             self.stage = Stage::Applying { is_patched: false };
             return self.decide(facts);
         }
@@ -137,8 +137,10 @@ impl ApplyStatus {
             return self.send_damped(note, &live, facts);
         }
         if is_shared && !is_patched {
+            // Notes that cannot be changed may name a type that is another writer's by now.
+            let are_notes_current = self.refusal_of_notes().is_none();
             let was_ours = |type_: &str| {
-                notes.has(type_)
+                (are_notes_current && notes.has(type_))
                     || remembered(facts).is_some_and(|it| it.types.iter().any(|own| own == type_))
             };
             let operations = list.operations(&declared, was_ours);
@@ -165,13 +167,11 @@ impl ApplyStatus {
     fn conclude(&mut self, facts: &mut Facts, outcome: Outcome) -> Option<Outcome> {
         self.remember(facts);
         let is_postponed = facts.fight.is_some() && !outcome.is_written();
-        if !self.has_notes_due || is_postponed {
+        if !self.has_notes_due || is_postponed || self.apply.request.options.dry_run {
             return Some(outcome);
         }
-        if outcome.is_written() {
-            self.is_mend = false;
-            self.sent_notes.apply_has_landed();
-        }
+        self.is_mend &= !outcome.is_written();
+        self.sent_notes.apply_is_in_effect();
         self.stage = Stage::Noting(outcome);
         None
     }

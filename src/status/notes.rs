@@ -12,7 +12,7 @@ use super::list::{ConditionList, Sharing};
 use crate::{
     Error,
     children::marks::{CONDITIONS_NOTE_PREFIX, fnv1a, is_conditions_note},
-    write::{Apply, Manifest, Purpose, Request},
+    write::{Apply, Manifest, Purpose, Request, Snapshot},
 };
 
 /// More would not fit the 128 bytes of a manager's name.
@@ -72,7 +72,7 @@ pub(super) struct SentNotes {
     names: Vec<String>,
     /// A policy's. It would meet every later note too.
     pub(super) refusal: Option<Error>,
-    /// Until the apply has landed, a note may be invalid only because the stored status is.
+    /// Until the apply is in effect, a note may be turned down for a fault of the stored status.
     is_status_valid: bool,
 }
 
@@ -103,18 +103,25 @@ impl SentNotes {
     pub(super) fn answered(&mut self, note: &str, answer: Result<(), Error>) -> Result<(), Error> {
         self.names.push(note.into());
         match answer {
-            Err(error) if error.is_absent() || (error.is_invalid() && !self.is_status_valid) => {}
-            Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => self.refusal = Some(error),
+            Err(error) if error.is_absent() => {}
+            Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => {
+                self.refusal = self.is_status_valid.then_some(error);
+            }
             answer => answer?,
         }
         Ok(())
     }
 
-    /// A note that was invalid gets another try.
-    pub(super) fn apply_has_landed(&mut self) {
+    /// A note that was turned down gets another try.
+    pub(super) fn apply_is_in_effect(&mut self) {
         self.is_status_valid = true;
         self.names.clear();
     }
+}
+
+/// Whether the object may have notes of this applier or its predecessors. It takes no parsing.
+pub(super) fn may_have_notes(object: &Snapshot, apply: &Apply) -> bool {
+    apply.managers().any(|manager| object.mentions(&prefix(manager)))
 }
 
 /// A further type gets a note of its own, so one that comes and goes costs one write each time.

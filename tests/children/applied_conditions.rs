@@ -10,7 +10,7 @@ use kube::{
     CustomResource, CustomResourceExt, ResourceExt,
     api::{ObjectMeta, PartialObjectMeta, Patch, PatchParams},
 };
-use kubeloop::{Action, Context, Predecessor, Watch, predicate};
+use kubeloop::{Action, Context, Predecessor, Watch, WriteOptions, predicate};
 use kubeloop_testkit::{Fault, Operator, Request, eventually};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -21,7 +21,7 @@ use crate::{
     support::{
         Journal, Widget, WidgetStatus, World,
         objects::pod_spec,
-        runs::{HOUR, Run, Runs},
+        runs::{HOUR, Run, Runs, with},
     },
 };
 
@@ -202,6 +202,50 @@ async fn a_note_that_fails_is_sent_again_and_one_that_is_refused_does_not_fail_t
     let said = warnings.entries().iter().filter(|line| line.contains("its note was refused")).count();
     // Once before the first apply, and once after it.
     assert_eq!((policy.hits(), said), (2, 1));
+}
+
+#[tokio::test]
+async fn a_type_whose_note_cannot_be_removed_is_left_to_its_next_writer() {
+    let world = World::new().await;
+    let (_operator, run) = world.first_run().await;
+    apply_conditions(&run, &["Built", "Old"], "First").await;
+    let _policy = world.proxy.inject(is_note, Fault::status(403, "Forbidden", "no"));
+    apply_conditions(&run, &["Built"], "First").await;
+    prepend(&world, "Old").await;
+    apply_conditions(&run, &["Built"], "Second").await;
+    assert_eq!(conditions(&world).await, ["Old=True:Theirs", "Built=True:Second"]);
+}
+
+#[tokio::test]
+async fn a_dry_run_gives_the_servers_answer_and_stores_no_note() {
+    let world = World::new().await;
+    let (_operator, run) = world.first_run().await;
+    let built = json!({"type": "Built", "status": "True", "reason": "First", "message": "", "lastTransitionTime": TIME});
+    let trial = run.with(WriteOptions::new().dry_run());
+    let answer = trial.apply_status(&*run.object, json!({"conditions": [built]})).await.unwrap();
+    assert_eq!(answer.status.unwrap().conditions[0].type_, "Built");
+    assert_eq!((conditions(&world).await.len(), notes(&world).await), (0, 0));
+}
+
+#[tokio::test]
+async fn a_status_with_no_conditions_is_not_woken_by_those_of_others() {
+    let world = World::new().await;
+    let (_neighbour, run) = world.first_run().await;
+    apply_conditions(&run, &["Built"], "First").await;
+    let (ran, mut manager) = (Journal::default(), world.manager());
+    let report = with(&ran, async |widget: Arc<Widget>, cx: Context, ran: Journal| {
+        ran.note("run");
+        for _ in 0..2 {
+            cx.apply_status(&*widget, json!({"ratio": 0.5})).await?;
+        }
+        anyhow::Ok(Action::await_change())
+    });
+    manager.controller("ratios", Watch::<Widget>::all().when(predicate::generation())).reconcile(report);
+    let mut operator = world.run(manager);
+    operator.idle().await;
+    apply_conditions(&run, &["Built"], "Second").await;
+    operator.idle().await;
+    assert_eq!(ran.count("run"), 1);
 }
 
 #[tokio::test]

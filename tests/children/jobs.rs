@@ -5,6 +5,7 @@ use std::sync::Arc;
 use k8s_openapi::api::batch::v1::Job;
 use kube::{ResourceExt, api::DeleteParams};
 use kubeloop::{Context, Watch, WriteOptions};
+use kubeloop_testkit::{Fault, Request, eventually};
 use serde_json::{Map, json};
 
 use crate::{
@@ -22,15 +23,23 @@ fn owning_jobs(widgets: Builder<'_>) -> Builder<'_> {
     widgets.owns(Watch::<Job>::all())
 }
 
-/// Gives the TTL that the Job has once the operator has seen it finish.
-async fn finish(stage: &mut Stage, name: &str) -> Option<i32> {
+async fn complete(stage: &Stage, name: &str) {
     let time = "2020-01-01T00:00:00Z";
     let conditions = ["SuccessCriteriaMet", "Complete"]
         .map(|it| json!({"type": it, "status": "True", "lastTransitionTime": time}));
     let status = json!({"startTime": time, "completionTime": time, "succeeded": 1, "conditions": conditions});
     stage.set_status::<Job>(name, status).await;
-    stage.settle().await;
+}
+
+async fn ttl(stage: &Stage, name: &str) -> Option<i32> {
     stage.world.get::<Job>(name).await.unwrap().spec.unwrap().ttl_seconds_after_finished
+}
+
+/// Gives the TTL that the Job has once the operator has seen it finish.
+async fn finish(stage: &mut Stage, name: &str) -> Option<i32> {
+    complete(stage, name).await;
+    stage.settle().await;
+    ttl(stage, name).await
 }
 
 async fn expire(stage: &Stage, name: &str) {
@@ -65,6 +74,25 @@ async fn it_gets_its_ttl_also_from_a_run_that_fails_for_good() {
     let mut stage = Stage::start(World::new().await, owning_jobs, reconcile).await;
     stage.resize(1).await;
     assert_eq!(finish(&mut stage, "once").await, Some(3600));
+}
+
+#[tokio::test]
+async fn it_gets_none_while_its_owner_is_paused_even_from_a_run_that_fails() {
+    let reconcile = async |_, cx: Context| Ok(cx.apply_owned(expiring("once")).await.map(drop)?);
+    let mut stage = Stage::start(World::new().await, owning_jobs, reconcile).await;
+    let is_report = |request: &Request| request.path().ends_with("widgets/w/status");
+    let broken = stage.world.proxy.inject(is_report, Fault::status(500, "InternalError", "no"));
+    stage
+        .world
+        .merge::<Widget>("w", json!({"metadata": {"annotations": {"kubeloop.dev/paused": "true"}}}))
+        .await;
+    eventually("a failed run", async || broken.hits() > 0).await;
+    complete(&stage, "once").await;
+    let before = broken.hits();
+    eventually("another, from start to end", async || broken.hits() > before + 2).await;
+    drop(broken);
+    stage.settle().await;
+    assert_eq!(ttl(&stage, "once").await, None);
 }
 
 #[tokio::test]

@@ -161,10 +161,13 @@ impl Context {
         outcome
     }
 
-    /// Whether the status was last seen with a list of conditions that has no key and other writers.
+    /// Whether the status was last seen with conditions of this applier's, in a list that has no key and other writers.
     fn shares_conditions(&self, slot: u64) -> bool {
         let mut memory = self.run.memory.lock();
-        memory.recall(slot).and_then(|memo| memo.conditions.as_ref()).is_some_and(|it| it.is_shared)
+        memory
+            .recall(slot)
+            .and_then(|memo| memo.conditions.as_ref())
+            .is_some_and(|it| it.is_shared && !it.types.is_empty())
     }
 
     /// When a claim or a mend that had to wait is due. That holds however the run has ended, as the rival may be

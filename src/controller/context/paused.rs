@@ -12,10 +12,14 @@ const CONDITION: &str = "Paused";
 const REASON: &str = "PausedByAnnotation";
 
 impl Context {
+    pub(in crate::controller) fn heeds_pause(&self, object: &ObjectMeta) -> bool {
+        let is_ignored = self.draft().is_some_and(|draft| draft.ignores_pause);
+        is_paused(object) && object.deletion_timestamp.is_none() && !is_ignored
+    }
+
     /// Whether this run is to do nothing. If not, it will take away the condition of an earlier pause.
     pub(in crate::controller) fn check_pause(&self, object: &ObjectMeta) -> bool {
-        let is_ignored = self.draft().is_some_and(|draft| draft.ignores_pause);
-        if is_paused(object) && object.deletion_timestamp.is_none() && !is_ignored {
+        if self.heeds_pause(object) {
             self.run.memory.lock().is_clear_of_pause = false;
             return true;
         }

@@ -105,10 +105,13 @@ impl<K: Object> Program<K> {
             if cx.draft().is_none() {
                 self.log(cx.key(), format!("the run failed: {text}"));
             }
+            let is_paused = cx.heeds_pause(object.meta());
             // Boxed, as it is large and rare.
             Box::pin(self.after_failure(object, cx, failure, text)).await;
             // A reconciler may well fail for good because its Job has.
-            if !matches!(isolate(limit, cx.let_all_expire(false)).await, Ok(Ok(()))) {
+            let expire = async { cx.let_all_expire(false).await.map_err(Failure::error) };
+            if !is_paused && let Err(why) = isolate(limit, expire).await.flatten() {
+                self.log(cx.key(), format!("a finished Job could not be given its TTL: {why}"));
                 outcome.next = outcome.next.at_the_latest(EXPIRY_RETRY);
             }
         }
