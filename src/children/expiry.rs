@@ -3,7 +3,7 @@
 //! The Job is created without its TTL, so that it cannot vanish while no operator is looking. Once it has finished,
 //! its owner gets a note of that, and only then does the Job get its TTL.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::ControlFlow};
 
 use k8s_openapi::jiff::Timestamp;
 use serde::Deserialize;
@@ -18,7 +18,7 @@ use super::{
 use crate::{
     Error,
     resource::Address,
-    write::{Facts, Life, Manifest, Outcome, Owner, Question, Snapshot, Step, Target},
+    write::{Facts, Intent, Life, Manifest, Outcome, Owner, Question, Request, Snapshot, Step, Target},
 };
 
 const TTL_FIELD: &str = "ttlSecondsAfterFinished";
@@ -148,6 +148,36 @@ impl Expiry {
         }
         notes.insert(name, format!("{now:.0} {condition} {declaration} {}", parent.controller.name).into());
         Ok(Self { for_owner: Some(json!({"metadata": {"annotations": notes}})), for_job })
+    }
+}
+
+/// Sends the patch with a Job's TTL. That leads to a delete, so it lands only on a version that is seen to be the owner's.
+pub(crate) struct GiveTtl<'a> {
+    pub(crate) parent: &'a Parent,
+    /// With the Job's UID.
+    pub(crate) request: Request,
+}
+
+impl Intent for GiveTtl<'_> {
+    fn decide(&mut self, facts: &mut Facts) -> Result<Step, Error> {
+        let job = match facts.whole_object()? {
+            ControlFlow::Continue(job) => job,
+            ControlFlow::Break(step) => return Ok(step),
+        };
+        let is_ours = self.parent.claim(&job.target.address(), job.metadata()?) == Claim::Ours;
+        if self.request.uid.as_deref() != Some(job.uid()) || !is_ours {
+            return Ok(Step::Done(Outcome::Nothing));
+        }
+        Ok(Step::send(Request { version: Some(job.version().into()), ..self.request.clone() }))
+    }
+
+    fn answered(
+        &mut self,
+        _: &mut Facts,
+        _: &Request,
+        answer: Result<Snapshot, Error>,
+    ) -> Result<Option<Outcome>, Error> {
+        Outcome::unless_absent(answer).map(Some)
     }
 }
 

@@ -36,9 +36,6 @@ impl Intent for PruneChild {
         _: &Request,
         answer: Result<Snapshot, Error>,
     ) -> Result<Option<Outcome>, Error> {
-        match answer {
-            Err(error) if error.is_absent() => Ok(Some(Outcome::Nothing)),
-            answer => answer.map(|reply| Some(Outcome::Written(reply))),
-        }
+        Outcome::unless_absent(answer).map(Some)
     }
 }

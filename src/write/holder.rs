@@ -111,9 +111,6 @@ impl Intent for ClaimFinalizers<'_> {
         _: &Request,
         answer: Result<Snapshot, Error>,
     ) -> Result<Option<Outcome>, Error> {
-        match answer {
-            Err(error) if error.is_absent() => Ok(Some(Outcome::Nothing)),
-            answer => answer.map(|reply| Some(Outcome::Written(reply))),
-        }
+        Outcome::unless_absent(answer).map(Some)
     }
 }

@@ -63,6 +63,14 @@ pub(crate) enum Outcome {
 }
 
 impl Outcome {
+    /// For a write that has nothing to do if its object has gone.
+    pub(crate) fn unless_absent(answer: Result<Snapshot, Error>) -> Result<Self, Error> {
+        match answer {
+            Err(error) if error.is_absent() => Ok(Self::Nothing),
+            answer => answer.map(Self::Written),
+        }
+    }
+
     pub(crate) fn is_written(&self) -> bool {
         matches!(self, Self::Written(_))
     }

@@ -96,6 +96,26 @@ async fn it_gets_none_while_its_owner_is_paused_even_from_a_run_that_fails() {
 }
 
 #[tokio::test]
+async fn it_gets_none_if_it_is_orphaned_while_its_ttl_is_on_its_way() {
+    let reconcile = async |widget: Arc<Widget>, cx: Context| {
+        if widget.spec.size == 0 {
+            cx.apply_owned(expiring("once")).await?;
+        }
+        Ok(())
+    };
+    let mut stage = Stage::start(World::new().await, owning_jobs, reconcile).await;
+    stage.resize(1).await;
+    let is_ttl = |request: &Request| request.method() == "PATCH" && request.path().ends_with("jobs/once");
+    let on_its_way = stage.world.proxy.inject(is_ttl, Fault::HoldRequest);
+    complete(&stage, "once").await;
+    eventually("the TTL", async || on_its_way.hits() > 0).await;
+    stage.world.merge::<Job>("once", json!({"metadata": {"ownerReferences": null}})).await;
+    drop(on_its_way);
+    stage.settle().await;
+    assert_eq!(ttl(&stage, "once").await, None);
+}
+
+#[tokio::test]
 async fn it_gets_the_ttl_that_was_stored_and_not_that_of_a_dry_run() {
     let reconcile = async |widget: Arc<Widget>, cx: Context| {
         let mut job = expiring("once");

@@ -5,9 +5,9 @@ use k8s_openapi::jiff::Timestamp;
 use super::handle::Context;
 use crate::{
     Error,
-    children::expiry::{Expiry, has_room_for_note},
+    children::expiry::{Expiry, GiveTtl, has_room_for_note},
     resource::Address,
-    write::{Body, Request, Snapshot, Target, Verb},
+    write::{Body, Facts, Live, Request, Seen, Snapshot, Target, Verb},
 };
 
 impl Context {
@@ -69,9 +69,13 @@ impl Context {
             self.perform(patch(&self.run.parent.target, note)).await?;
         }
         let Some(ttl) = expiry.for_job else { return Ok(()) };
-        match self.perform(Request { uid: Some(job.uid().into()), ..patch(&job.target, ttl) }).await {
-            Err(error) if !error.is_absent() => Err(error),
-            _ => Ok(()),
-        }
+        let request = Request { uid: Some(job.uid().into()), ..patch(&job.target, ttl) };
+        let facts = Facts {
+            object: Seen::Present(Live::new(job.clone())),
+            version: Some(job.version().into()),
+            ..self.facts()
+        };
+        let mut intent = GiveTtl { parent: &self.run.parent, request };
+        self.drive(job.target.clone(), &mut intent, facts, None).await.map(drop)
     }
 }
