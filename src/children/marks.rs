@@ -22,6 +22,9 @@ pub(crate) const HOLDER_PREFIX: &str = "kubeloop.dev/holder-";
 /// Starts the name of a field manager that notes which conditions another manager has in a list with no key.
 pub(crate) const CONDITIONS_NOTE_PREFIX: &str = "kubeloop-conditions-";
 
+/// Starts the name of a field manager that holds inherited fields until an apply has taken those that it declares.
+pub(crate) const PARKED_PREFIX: &str = "kubeloop-inherited-";
+
 /// What the `applied` annotation starts with on a child that was created and not applied.
 pub(super) const CREATED: &str = "created";
 

@@ -11,10 +11,11 @@ use serde_json::Value;
 use super::{
     merge::{patch_between, set_member, three_way},
     report::BookkeepingKind,
+    secrets::mentions,
 };
 use crate::{
     Error,
-    children::marks::is_conditions_note,
+    children::marks::{PARKED_PREFIX, is_conditions_note},
     write::{Body, Purpose, Request, Snapshot, Subresource, Target, Verb, foresee_takeover},
 };
 
@@ -205,6 +206,9 @@ impl Outlook {
             Purpose::Adopt(_) => self.was_adopted = true,
             Purpose::Bookkeeping => {
                 self.is_taken_over |= matches!(&request.body, Body::Patch(patch) if patch["metadata"]["managedFields"].is_array());
+                if mentions(&self.planned["metadata"]["managedFields"], PARKED_PREFIX) {
+                    self.unknown = Some("fields that were written at another version may go too".into());
+                }
                 self.baseline = three_way(&earlier, &self.baseline, &self.planned);
                 self.bookkeeping.insert(if request.is_status() {
                     BookkeepingKind::Conditions

@@ -8,7 +8,7 @@ use super::{
     parts,
     protobuf::fields::{Fields, Value},
 };
-use crate::children::marks::is_conditions_note;
+use crate::children::marks::{PARKED_PREFIX, is_conditions_note};
 
 /// Which entry of an object is wanted.
 #[derive(PartialEq)]
@@ -51,9 +51,9 @@ fn protobuf_tree_of<'a>(object: &'a [u8], wanted: &EntryName<'_>) -> Option<&'a 
     }
 }
 
-/// A note of conditions has no fixed name that a controller could ask for.
+/// Neither a note of conditions nor the holder of parked fields has a fixed name that a controller could ask for.
 fn is_kept(manager: &str, managers: &BTreeSet<String>) -> bool {
-    managers.contains(manager) || is_conditions_note(manager)
+    managers.contains(manager) || is_conditions_note(manager) || manager.starts_with(PARKED_PREFIX)
 }
 
 /// `member` is the whole JSON member, with any comma. The result is empty if no entry is left.

@@ -12,6 +12,7 @@ use super::{
     intent::{Intent, Outcome, Question, Step},
     manifest::Manifest,
     memory::Memo,
+    parked::releases,
     proof::{Difference, How, find_difference},
     repair::{Repair, is_immutable},
     request::{Body, Purpose, Request, Verb},
@@ -115,7 +116,7 @@ impl Apply {
         self.drift = None;
         match self.examine(&live, facts)? {
             Finding::Settled => {
-                self.remember(facts, &live);
+                self.remember(facts, &live)?;
                 first(Step::Done(Outcome::Untouched(live.snapshot())))
             }
             Finding::Unclear => first(Step::Fetch),
@@ -160,7 +161,7 @@ impl Apply {
                 check_same_object(request, &reply)?;
                 if !request.options.dry_run {
                     self.count_mend(facts, &reply);
-                    self.remember(facts, &reply);
+                    self.remember(facts, &reply)?;
                 }
                 return Ok(Some(Outcome::Written(reply)));
             }
@@ -377,8 +378,15 @@ impl Apply {
         facts.count_mend(&reply.target.address(), &drift.field, drift.rival);
     }
 
-    fn remember(&self, facts: &mut Facts, object: &Snapshot) {
-        facts.memo.get_or_insert_default().settle(self.declaration, object, self.request.is_status());
+    fn remember(&self, facts: &mut Facts, object: &Snapshot) -> Result<(), Error> {
+        facts.releases = releases(&self.request, object)?;
+        let memo = facts.memo.get_or_insert_default();
+        memo.settle(self.declaration, object, self.request.is_status());
+        // Or the run that follows a failed release would skip it with the apply.
+        if !facts.releases.is_empty() {
+            memo.unsettle();
+        }
+        Ok(())
     }
 }
 

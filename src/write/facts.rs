@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use tokio::time::Instant;
 
-use super::{fights::Fight, memory::Memo, snapshot::Live};
+use super::{fights::Fight, memory::Memo, request::Request, snapshot::Live};
 use crate::{Error, resource::Address};
 
 pub(crate) struct Facts {
@@ -28,6 +28,8 @@ pub(crate) struct Facts {
     pub(crate) fight: Option<Fight>,
     /// Set by an apply: the undeclared fields that it removes, as the server would refuse it otherwise.
     pub(crate) displaced: Vec<String>,
+    /// Set by an apply that is in effect: the requests that remove what it has [parked](super::parked).
+    pub(crate) releases: Vec<Request>,
     pub(crate) now: Instant,
 }
 
@@ -45,6 +47,7 @@ impl Facts {
             memo: None,
             fight: None,
             displaced: Vec::new(),
+            releases: Vec::new(),
             now,
         }
     }

@@ -7,7 +7,7 @@
 //! |---|---|
 //! | `memory`, `proof` | Would it change nothing? |
 //! | `fights` | Does somebody keep undoing it? |
-//! | `takeover` | Whose fields must it own first, so that they go? |
+//! | `takeover`, `parked` | Whose fields must it own first, so that they go? |
 //! | `repair` | Which undeclared field makes the server refuse it? |
 
 mod applier;
@@ -27,6 +27,7 @@ mod machine;
 mod manifest;
 mod memory;
 mod options;
+mod parked;
 mod plain;
 mod proof;
 mod repair;

@@ -9,8 +9,9 @@ use super::{
     applier::Applier,
     digest::Digest,
     field_set::{FieldSet, Path, is_entry_of, path, subresource_of, to_set, to_tree, tree_of},
+    parked::park,
 };
-use crate::children::marks::is_holder_label;
+use crate::children::marks::{PARKED_PREFIX, is_holder_label};
 
 /// The server gives all fields to this manager when an object with no `managedFields` is applied.
 pub(super) const BEFORE_FIRST_APPLY: &str = "before-first-apply";
@@ -47,8 +48,7 @@ impl Takeover<'_> {
     /// The new entries, or `None` if they would be the same.
     pub(super) fn rewrite(&self, entries: &[ManagedFieldsEntry]) -> Option<Vec<ManagedFieldsEntry>> {
         let own = entries.iter().find(|entry| is_entry_of(self.applier, entry));
-        // The server converts our entry at the next apply. A path from an entry at a third version is taken for the
-        // field of that name, and removes nothing if there is none.
+        // Paths mean something only within one version. The server converts our entry at the next apply.
         let version = own.or_else(|| entries.iter().find(|entry| self.is_inherited(entry)));
         let version = version.and_then(|entry| entry.api_version.as_deref()).unwrap_or(self.api_version);
         let before = own.map(|entry| to_set(tree_of(entry))).unwrap_or_default();
@@ -62,7 +62,15 @@ impl Takeover<'_> {
                 .into_iter()
                 .partition(|path| self.is_obstacle(path) || self.takes(entry, is_restorer, path));
             has_taken |= !taken.is_empty();
+            let is_comparable = entry.api_version.as_deref() == Some(version);
+            // Parked conditions would pass for another writer's, and so be left out of the apply.
+            let (taken, parked): (FieldSet, FieldSet) = taken
+                .into_iter()
+                .partition(|path| is_comparable || self.is_obstacle(path) || *path == CONDITIONS);
             ours.extend(taken);
+            if !parked.is_empty() {
+                rewritten.push(park(entry, &parked, &self.applier.manager));
+            }
             if !left.is_empty() {
                 rewritten
                     .push(ManagedFieldsEntry { fields_v1: Some(FieldsV1(to_tree(&left))), ..entry.clone() });
@@ -98,6 +106,7 @@ impl Takeover<'_> {
     fn is_restorer(&self, entry: &ManagedFieldsEntry, fields: &FieldSet) -> bool {
         let manager = entry.manager.as_deref().unwrap_or_default();
         manager != &*self.applier.manager
+            && !manager.starts_with(PARKED_PREFIX)
             && self.mark().is_some_and(|mark| manager == BEFORE_FIRST_APPLY || fields.contains(&mark))
     }
 

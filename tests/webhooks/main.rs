@@ -8,6 +8,7 @@ mod harness;
 mod lifecycle;
 mod lockout;
 mod manifests;
+mod moving_children;
 mod overload;
 mod partial_objects;
 mod replicas;

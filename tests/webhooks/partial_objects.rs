@@ -1,15 +1,14 @@
 //! Server-side apply across versions, for which the API server has parts of objects converted.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context, Result};
 use kube::{
     Api, Client, CustomResource, ResourceExt,
     api::{ApiResource, DynamicObject, GroupVersionKind, Patch, PatchParams},
-    discovery::Scope,
 };
 use kubeloop::{
-    Action, Context, Manager, Watch,
+    Manager,
     webhook::{Conversion, Webhooks},
 };
 use kubeloop_testkit::webhook::assert_round_trip;
@@ -17,11 +16,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::{
-    database,
-    harness::refusal,
-    support::{Widget, World, runs::with},
-};
+use crate::{database, harness::refusal, moving_children, support::World};
 
 /// The types of `docs/webhooks.md`.
 mod pools {
@@ -52,7 +47,7 @@ mod pools {
 }
 
 /// Versions that differ in most of the ways in which they can.
-mod relays {
+pub mod relays {
     use super::*;
 
     /// Holds the `engine`, which the first version has no field for.
@@ -150,7 +145,7 @@ struct Applier {
 
 impl Applier {
     async fn try_apply(&self, manager: &str, version: &str, mut body: Value) -> kube::Result<Value> {
-        let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("example.com", version, self.kind));
+        let resource = resource(version, self.kind);
         let api: Api<DynamicObject> = match &self.namespace {
             Some(namespace) => Api::namespaced_with(self.client.clone(), namespace, &resource),
             None => Api::all_with(self.client.clone(), &resource),
@@ -172,7 +167,7 @@ impl Applier {
 }
 
 /// For each manager, its version and the fields that it owns directly in the spec.
-fn owners(object: &Value) -> Value {
+pub fn owners(object: &Value) -> Value {
     let entries = object["metadata"]["managedFields"].as_array().unwrap().iter().map(|entry| {
         let fields = entry["fieldsV1"]["f:spec"].as_object().into_iter().flatten();
         let mut names: Vec<_> = fields.map(|(name, _)| name.trim_start_matches("f:")).collect();
@@ -202,38 +197,12 @@ async fn an_apply_moves_between_versions_with_the_right_fields_and_owners() {
     other_managers_keep_their_fields(object("Database", "b")).await;
     reshaped_fields_move(object("Relay", "a")).await;
     versions_make_no_difference(object("Database", "mixed"), object("Database", "plain")).await;
-    a_child_moves_with_a_release_of_its_operator(&world).await;
+    moving_children::a_child_moves_with_a_release_of_its_operator(&world).await;
+    moving_children::a_renamed_field_goes_whichever_version_it_was_written_at(&world).await;
 }
 
-/// Runs a release that has the Database `child` at this version, until it is idle.
-async fn release(world: &World, version: &str, spec: Value) -> Value {
-    let resource = ApiResource::from_gvk(&GroupVersionKind::gvk("example.com", version, "Database"));
-    let child = DynamicObject::new("child", &resource).data(json!({"spec": spec}));
-    let reconcile = async |_: Arc<Widget>, cx: Context, child: DynamicObject| {
-        cx.apply_owned(child).await.map(|_| Action::await_change())
-    };
-    let mut manager = world.manager();
-    let databases = Watch::<DynamicObject>::dynamic(&resource, &Scope::Namespaced);
-    manager.controller("widgets", Watch::<Widget>::all()).owns(databases).reconcile(with(&child, reconcile));
-    world.take_writes();
-    world.run(manager).idle().await;
-    let api = Api::<DynamicObject>::namespaced_with(world.client.clone(), &world.namespace, &resource);
-    json!(api.get("child").await.unwrap())
-}
-
-async fn a_child_moves_with_a_release_of_its_operator(world: &World) {
-    world.widget("w").await;
-    release(world, "v1alpha1", json!({"image": "a", "size": 3, "host": "db"})).await;
-    // As if the controller had also patched it, at the version that it is about to move to.
-    let as_controller = PatchParams { field_manager: Some("widgets".into()), ..PatchParams::default() };
-    let patch = Patch::Merge(json!({"spec": {"shards": 2}}));
-    world.api::<database::resource::Database>().patch("child", &as_controller, &patch).await.unwrap();
-
-    let moved = release(world, "v1", json!({"image": "b", "replicas": 2})).await;
-    assert_eq!(moved["spec"], json!({"image": "b", "replicas": 2, "shards": 1, "monitoring": false}));
-    assert_eq!(owners(&moved), json!({"widgets": "v1: image replicas"}));
-    release(world, "v1", json!({"image": "b", "replicas": 2})).await;
-    assert_eq!(world.take_writes().len(), 0);
+pub fn resource(version: &str, kind: &str) -> ApiResource {
+    ApiResource::from_gvk(&GroupVersionKind::gvk("example.com", version, kind))
 }
 
 async fn a_pool_moves_there_and_back(pool: Applier) {

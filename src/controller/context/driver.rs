@@ -29,8 +29,8 @@ impl Context {
     ) -> BoxFuture<'a, Result<Outcome, Error>> {
         async move {
             let mut machine = Machine::new(target, intent, facts);
-            let outcome = self.follow(&mut machine).await;
-            let Facts { memo, fight, displaced, .. } = machine.facts;
+            let mut outcome = self.follow(&mut machine).await;
+            let Facts { memo, fight, displaced, releases, .. } = machine.facts;
             if outcome.is_ok() && !displaced.is_empty() {
                 tracing::info!(
                     controller = &*self.controller().name,
@@ -46,6 +46,10 @@ impl Context {
             if let Some(fight) = fight {
                 self.controller().applies.count_contested(&fight);
                 self.run.ledger.note_fight(fight);
+            }
+            for release in releases {
+                outcome?;
+                outcome = Box::pin(self.perform(release)).await;
             }
             outcome
         }
