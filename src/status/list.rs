@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use super::{patch, stored::StoredStatus};
 use crate::{
     Error,
-    write::{Apply, CONDITIONS, Snapshot},
+    write::{Apply, CONDITIONS, Snapshot, manager_owns},
 };
 
 #[derive(Clone, Copy, PartialEq)]
@@ -69,11 +69,9 @@ impl ConditionList {
 
     /// An update owns the whole list too, but with the entries of others that it only carried along.
     fn is_applied_by(&self, apply: &Apply) -> bool {
-        self.writers.iter().any(|entry| {
-            entry.operation.as_deref() == Some("Apply")
-                && apply.managers().any(|own| entry.manager.as_deref() == Some(own))
-                && status_tree(entry).is_some_and(|tree| tree.contains_key(CONDITIONS[1]))
-        })
+        let is_ours = |manager: &str| apply.managers().any(|own| own == manager);
+        let mut applies = self.writers.iter().filter(|entry| entry.operation.as_deref() == Some("Apply"));
+        applies.any(|entry| manager_owns(std::slice::from_ref(entry), is_ours, &CONDITIONS))
     }
 
     /// The JSON Patch that sets the `declared` conditions, and removes any other whose type `was_ours`.
